@@ -1,0 +1,45 @@
+// Where a thread is, and how it reaches memory and other threads. Blocks and grids have one axis.
+#pragma once
+
+namespace lf {
+
+LF_DEVICE u32 thread_index() { return threadIdx.x; }
+LF_DEVICE u32 lane_index() { return threadIdx.x % WAVE; }
+LF_DEVICE u32 wave_index() { return threadIdx.x / WAVE; }
+LF_DEVICE u32 block_index() { return blockIdx.x; }
+LF_DEVICE u32 block_count() { return gridDim.x; }
+
+// The shared memory that the launch asked for, aligned to 16 bytes.
+LF_DEVICE u8* dynamic_shared() {
+    extern __shared__ __align__(16) u8 lf_dynamic_shared[];
+    return lf_dynamic_shared;
+}
+
+// Barriers, which also order memory among the threads that meet.
+LF_DEVICE void block_sync() { __syncthreads(); }
+LF_DEVICE void wave_sync() { __syncwarp(); }
+
+// Relaxed atomics on shared or global memory. Each returns the value before it.
+LF_DEVICE u32 atomic_add(u32* at, u32 value) { return atomicAdd(at, value); }
+LF_DEVICE u64 atomic_add(u64* at, u64 value) { return atomicAdd(at, value); }
+LF_DEVICE u32 atomic_max(u32* at, u32 value) { return atomicMax(at, value); }
+LF_DEVICE u32 atomic_min(u32* at, u32 value) { return atomicMin(at, value); }
+
+// Adds one to a counter in global memory, with release and acquire across the device: whoever
+// arrives later sees what was written before this arrival.
+LF_DEVICE u32 atomic_arrive(u32* counter) {
+    u32 before;
+    asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+    return before;
+}
+
+// Loads aligned global memory that is read once, and that this launch does not write.
+LF_DEVICE Bytes16 load_once(const Bytes16* at) {
+    Bytes16 got;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(got.words[0]), "=r"(got.words[1]), "=r"(got.words[2]), "=r"(got.words[3])
+                 : "l"(at));
+    return got;
+}
+
+}  // namespace lf

@@ -1,0 +1,106 @@
+// Arithmetic and conversions within one lane.
+#pragma once
+
+namespace lf {
+
+LF_DEVICE u32 to_bits(f32 x) { return __float_as_uint(x); }
+LF_DEVICE f32 from_bits(u32 bits) { return __uint_as_float(bits); }
+
+LF_DEVICE u32 count_ones(u32 bits) { return __popc(bits); }
+LF_DEVICE u32 count_ones(u64 bits) { return __popcll(bits); }
+// 32 for zero.
+LF_DEVICE u32 leading_zeros(u32 bits) { return __clz(bits); }
+
+// The larger, or the one that is not NaN.
+LF_DEVICE f32 max_number(f32 a, f32 b) { return fmaxf(a, b); }
+LF_DEVICE f32 min_number(f32 a, f32 b) { return fminf(a, b); }
+LF_DEVICE f32 mul_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+
+// The hardware's approximations, good to about 2^-22. Subnormal values may count as zero.
+#define LF_APPROXIMATION(name, instruction)                            \
+    LF_DEVICE f32 name(f32 x) {                                        \
+        f32 y;                                                         \
+        asm(instruction ".approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); \
+        return y;                                                      \
+    }
+LF_APPROXIMATION(fast_exp2, "ex2")
+LF_APPROXIMATION(fast_log2, "lg2")
+LF_APPROXIMATION(fast_reciprocal, "rcp")
+LF_APPROXIMATION(fast_rsqrt, "rsqrt")
+#undef LF_APPROXIMATION
+
+// `sum` plus the dot product of four signed bytes with four others.
+LF_DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+LF_DEVICE f32 to_f32(f32 x) { return x; }
+LF_DEVICE f32 to_f32(bf16 x) { return from_bits(u32(x.bits) << 16); }
+LF_DEVICE f32 to_f32(f16 x) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return wide;
+}
+
+// Rounds to nearest even. NaN stays NaN.
+template <class T>
+LF_DEVICE T from_f32(f32 x);
+
+template <>
+LF_DEVICE f32 from_f32<f32>(f32 x) {
+    return x;
+}
+
+template <>
+LF_DEVICE f16 from_f32<f16>(f32 x) {
+    f16 narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+    return narrow;
+}
+
+template <>
+LF_DEVICE bf16 from_f32<bf16>(f32 x) {
+    bf16 narrow;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+#else
+    const u32 bits = to_bits(x);
+    narrow.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+    return narrow;
+}
+
+// Two values of the 16-bit type T in a word, the first in its low half, rounded as by from_f32.
+template <class T>
+LF_DEVICE u32 pair_from_f32(f32 low, f32 high) {
+    return from_f32<T>(low).bits | u32(from_f32<T>(high).bits) << 16;
+}
+
+// max_number of each half of two such words.
+template <class T>
+LF_DEVICE u32 pair_max(u32 a, u32 b) {
+    return pair_from_f32<T>(max_number(to_f32(T{u16(a)}), to_f32(T{u16(b)})),
+                            max_number(to_f32(T{u16(a >> 16)}), to_f32(T{u16(b >> 16)})));
+}
+
+#if __CUDA_ARCH__ >= 800
+#define LF_PAIR_INSTRUCTIONS(T)                                                    \
+    template <>                                                                    \
+    LF_DEVICE u32 pair_from_f32<T>(f32 low, f32 high) {                            \
+        u32 pair;                                                                  \
+        asm("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
+        return pair;                                                               \
+    }                                                                              \
+    template <>                                                                    \
+    LF_DEVICE u32 pair_max<T>(u32 a, u32 b) {                                      \
+        u32 pair;                                                                  \
+        asm("max." #T "x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));             \
+        return pair;                                                               \
+    }
+LF_PAIR_INSTRUCTIONS(f16)
+LF_PAIR_INSTRUCTIONS(bf16)
+#undef LF_PAIR_INSTRUCTIONS
+#endif
+
+}  // namespace lf
