@@ -1,0 +1,175 @@
+//! The threads that CPU kernels run on.
+//!
+//! The caller works too, and tasks go to whoever claims them first. So a job never waits for a
+//! worker that is asleep or descheduled before it starts, and starting one allocates nothing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{LazyLock, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const THREADS_VARIABLE: &str = "LANEFUSE_THREADS";
+const MAX_THREADS: usize = 1024;
+
+/// How long an idle worker looks for the next job before it sleeps: about what waking it costs.
+const LINGER: Duration = Duration::from_micros(50);
+
+/// The most threads that work on a job, the caller included.
+pub(crate) fn thread_count() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        let available = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let asked = std::env::var(THREADS_VARIABLE).unwrap_or_default();
+        match asked.trim().parse() {
+            Ok(count @ 1..=MAX_THREADS) => count,
+            _ if asked.is_empty() => available,
+            _ => {
+                tracing::warn!(
+                    "{THREADS_VARIABLE} takes 1 to {MAX_THREADS}, not `{asked}`; using {available}"
+                );
+                available
+            }
+        }
+    });
+    *COUNT
+}
+
+/// Calls `task(index, thread)` for each index below `tasks`, and returns when all are done.
+///
+/// `thread` is below [`thread_count`], and no two calls of one job have the same at the same time.
+/// While another job has the workers, this one runs on the calling thread alone.
+pub(crate) fn for_each(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+    let turn = if tasks > 1 && thread_count() > 1 { POOL.turn.try_lock() } else { None };
+    let Some(_turn) = turn else {
+        return (0..tasks).for_each(|index| task(index, 0));
+    };
+    POOL.workers.get_or_init(spawn_workers);
+    let job = Job { task, tasks, unfinished: tasks.into(), panicked: false.into() };
+    POOL.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+    POOL.unclaimed.store(tasks, Release);
+    POOL.work(0);
+    let waiting = Instant::now();
+    while job.unfinished.load(Acquire) > 0 {
+        pause(waiting);
+    }
+    assert!(!job.panicked.load(Relaxed), "a CPU kernel panicked");
+}
+
+/// Keeps the workers from sleeping while `work` runs.
+pub(crate) fn keep_awake<R>(work: impl FnOnce() -> R) -> R {
+    struct Awake;
+    impl Drop for Awake {
+        fn drop(&mut self) {
+            POOL.open_scopes.fetch_sub(1, Relaxed);
+        }
+    }
+    POOL.open_scopes.fetch_add(1, Relaxed);
+    let _awake = Awake;
+    work()
+}
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize, usize) + Sync),
+    tasks: usize,
+    unfinished: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+struct Pool {
+    /// Held by the caller whose job is posted.
+    turn: Mutex<()>,
+    job: AtomicPtr<Job<'static>>,
+    unclaimed: AtomicUsize,
+    open_scopes: AtomicUsize,
+    /// Threads 1 and up; the caller is thread 0.
+    workers: OnceLock<Vec<Thread>>,
+}
+
+static POOL: Pool = Pool {
+    turn: Mutex::new(()),
+    job: AtomicPtr::new(std::ptr::null_mut()),
+    unclaimed: AtomicUsize::new(0),
+    open_scopes: AtomicUsize::new(0),
+    workers: OnceLock::new(),
+};
+
+impl Pool {
+    fn work(&self, thread: usize) {
+        // Each thread wakes two more, so that nobody pays for waking them all.
+        let workers = self.workers.get().into_iter().flatten();
+        workers.skip(2 * thread).take(2).for_each(Thread::unpark);
+
+        while let Ok(left) = self.unclaimed.fetch_update(AcqRel, Relaxed, |n| n.checked_sub(1)) {
+            // SAFETY: the job was posted before its tasks could be claimed, and its caller keeps it
+            // alive and posted until the task that was just claimed is counted as finished.
+            let job = unsafe { &*self.job.load(Relaxed) };
+            if catch_unwind(AssertUnwindSafe(|| (job.task)(job.tasks - left, thread))).is_err() {
+                job.panicked.store(true, Relaxed);
+            }
+            job.unfinished.fetch_sub(1, Release);
+        }
+    }
+
+    fn serve(&self, thread: usize) {
+        loop {
+            let idle = Instant::now();
+            while self.unclaimed.load(Relaxed) == 0 {
+                if idle.elapsed() < LINGER || self.open_scopes.load(Relaxed) > 0 {
+                    pause(idle);
+                } else {
+                    thread::park();
+                }
+            }
+            self.work(thread);
+        }
+    }
+}
+
+/// If the system refuses a thread, the others take its share.
+fn spawn_workers() -> Vec<Thread> {
+    let spawn = |thread| {
+        let builder = thread::Builder::new().name(format!("lanefuse-{thread}"));
+        builder.spawn(move || POOL.serve(thread)).ok().map(|handle| handle.thread().clone())
+    };
+    (1..thread_count()).map_while(spawn).collect()
+}
+
+/// Spins at first, then gives the core away in case the thread that is awaited needs it.
+fn pause(since: Instant) {
+    if since.elapsed() < LINGER / 4 { std::hint::spin_loop() } else { thread::yield_now() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_while_callers_compete() {
+        let caller = || {
+            for tasks in (0..40).cycle().take(2000) {
+                let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+                let busy: Vec<_> = (0..thread_count()).map(|_| Mutex::new(())).collect();
+                for_each(tasks, &|index, thread| {
+                    let _alone = busy[thread].try_lock().expect("a thread number is not shared");
+                    runs[index].fetch_add(1, Relaxed);
+                });
+                assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+            }
+        };
+        thread::scope(|threads| {
+            threads.spawn(caller);
+            keep_awake(caller);
+        });
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
+        assert!(catch_unwind(|| for_each(8, &|index, _| assert_ne!(index, 5))).is_err());
+        let sum = AtomicUsize::new(0);
+        for_each(8, &|index, _| _ = sum.fetch_add(index, Relaxed));
+        assert_eq!(sum.into_inner(), 28);
+    }
+}

@@ -1,0 +1,253 @@
+//! NVIDIA GPUs, through the driver API. Nothing of CUDA is linked: all is found at run time.
+
+mod context;
+mod driver;
+mod nvrtc;
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use context::{Card, Context};
+use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
+use driver::{Driver, call};
+
+use super::gpu::loader::Loader;
+use super::gpu::program::Target;
+use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph};
+use super::select::Obstacle;
+use super::{Backend, DeviceInfo, RawEvent, RawStream};
+use crate::error::{Error, Result};
+
+/// Turing.
+const OLDEST_CAPABILITY: u32 = 75;
+
+pub(crate) struct Cuda {
+    driver: &'static Driver,
+    context: Context,
+    info: DeviceInfo,
+    kernels: Loader,
+}
+
+#[cfg(feature = "internals")]
+pub(crate) fn device_count() -> usize {
+    Driver::get().map_or(0, |driver| driver.device_count)
+}
+
+impl Cuda {
+    pub(crate) fn open(ordinal: usize) -> Result<Self, Obstacle> {
+        let driver = Driver::get()?;
+        let count = driver.device_count;
+        if ordinal >= count {
+            let cause = format!("there is no GPU {ordinal}: the driver lists {count}");
+            return Err(Obstacle::new(cause, "GPUs count from 0, within CUDA_VISIBLE_DEVICES"));
+        }
+        Self::start(driver, ordinal).map_err(|obstacle| Obstacle { gpu_seen: true, ..obstacle })
+    }
+
+    fn start(driver: &'static Driver, ordinal: usize) -> Result<Self, Obstacle> {
+        let failed =
+            |error| Obstacle::new(error, "see that `nvidia-smi` shows it free and healthy");
+        let card = Card::get(driver, ordinal).map_err(failed)?;
+        let (info, capability) = (card.info().map_err(failed)?, card.capability().map_err(failed)?);
+        if capability < OLDEST_CAPABILITY {
+            let cure = format!("use a GPU of sm_{OLDEST_CAPABILITY} or later, or the cpu backend");
+            return Err(Obstacle::new(format!("{} is {}", info.name, info.arch), cure));
+        }
+        let kernels = Loader::new(Target::cuda(capability), nvrtc::load(driver.major)?);
+        Ok(Self { driver, context: Context::retain(&card).map_err(failed)?, info, kernels })
+    }
+}
+
+/// Makes driver calls within the backend's context.
+macro_rules! in_context {
+    ($cuda:ident, $calls:expr) => {
+        // SAFETY: the trait's caller vouches for handles and addresses. The rest point to locals.
+        $cuda.context.enter(|| unsafe { $calls })
+    };
+}
+
+/// For releases, whose failure nobody can act on: the next call reports the state of the device.
+fn log_failure(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::debug!("{error}");
+    }
+}
+
+impl Backend for Cuda {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn gpu(&self) -> Option<&dyn Gpu> {
+        Some(self)
+    }
+
+    fn create_stream(&self) -> Result<RawStream> {
+        let mut stream = null_mut();
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        in_context!(self, call!(cuStreamCreate(&mut stream, flags)))?;
+        Ok(RawStream(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: RawStream) {
+        log_failure(in_context!(self, call!(cuStreamDestroy_v2(stream.0 as _))));
+    }
+
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {
+        in_context!(self, call!(cuStreamSynchronize(stream.0 as _)))
+    }
+
+    unsafe fn allocate(&self, stream: RawStream, bytes: usize) -> Result<usize> {
+        let full = || Error::OutOfMemory { device: self.info.id.clone(), bytes };
+        if self.info.memory.is_some_and(|total| bytes > total) {
+            return Err(full());
+        }
+        let mut address = 0;
+        let outcome = in_context!(
+            self,
+            match self.context.pool {
+                Some(pool) =>
+                    call!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream.0 as _)),
+                None => call!(cuMemAlloc_v2(&mut address, bytes)),
+            }
+        );
+        match outcome {
+            Err(error) if driver::is_status(&error, CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
+                Err(full())
+            }
+            outcome => outcome.map(|()| address as usize),
+        }
+    }
+
+    unsafe fn free(&self, stream: RawStream, address: usize, _: usize) {
+        log_failure(in_context!(
+            self,
+            match self.context.pool {
+                Some(_) => call!(cuMemFreeAsync(address as _, stream.0 as _)),
+                None => call!(cuStreamSynchronize(stream.0 as _))
+                    .and_then(|()| call!(cuMemFree_v2(address as _))),
+            }
+        ));
+    }
+
+    unsafe fn upload(&self, stream: RawStream, to: usize, from: &[u8]) -> Result<()> {
+        let (bytes, from) = (from.len(), from.as_ptr().cast());
+        in_context!(self, call!(cuMemcpyHtoDAsync_v2(to as _, from, bytes, stream.0 as _)))
+    }
+
+    unsafe fn download(&self, stream: RawStream, to: &mut [u8], from: usize) -> Result<()> {
+        let (bytes, to) = (to.len(), to.as_mut_ptr().cast());
+        in_context!(self, call!(cuMemcpyDtoHAsync_v2(to, from as _, bytes, stream.0 as _)))
+    }
+
+    unsafe fn copy(&self, stream: RawStream, to: usize, from: usize, bytes: usize) -> Result<()> {
+        in_context!(self, call!(cuMemcpyDtoDAsync_v2(to as _, from as _, bytes, stream.0 as _)))
+    }
+
+    unsafe fn fill(&self, stream: RawStream, to: usize, byte: u8, bytes: usize) -> Result<()> {
+        in_context!(self, call!(cuMemsetD8Async(to as _, byte, bytes, stream.0 as _)))
+    }
+
+    unsafe fn record_event(&self, stream: RawStream) -> Result<RawEvent> {
+        let mut event = null_mut();
+        in_context!(self, {
+            call!(cuEventCreate(&mut event, 0))?;
+            call!(cuEventRecord(event, stream.0 as _))
+                .inspect_err(|_| log_failure(call!(cuEventDestroy_v2(event))))
+        })?;
+        Ok(RawEvent(event as u64))
+    }
+
+    unsafe fn await_event(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        in_context!(self, call!(cuStreamWaitEvent(stream.0 as _, event.0 as _, 0)))
+    }
+
+    unsafe fn time_between(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        in_context!(self, {
+            call!(cuEventSynchronize(end.0 as _))?;
+            let elapsed = self.driver.elapsed_milliseconds;
+            driver::check(
+                "cuEventElapsedTime",
+                elapsed(&mut milliseconds, start.0 as _, end.0 as _),
+            )
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) {
+        log_failure(in_context!(self, call!(cuEventDestroy_v2(event.0 as _))));
+    }
+}
+
+impl Gpu for Cuda {
+    fn function(&self, kernel: &'static Kernel) -> Result<RawFunction> {
+        self.kernels.function(kernel, |image, entry| {
+            let (mut module, mut function) = (null_mut(), null_mut());
+            in_context!(self, {
+                call!(cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+                call!(cuModuleGetFunction(&mut function, module, entry.as_ptr()))
+            })?;
+            Ok(RawFunction(function as usize))
+        })
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: RawStream,
+        function: RawFunction,
+        grid: Grid,
+        params: *const c_void,
+    ) -> Result<()> {
+        let Grid { blocks, threads, dynamic_shared: shared } = grid;
+        let (function, stream) = (function.0 as _, stream.0 as _);
+        let list = &mut params.cast_mut();
+        in_context!(
+            self,
+            call!(cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                stream,
+                list,
+                null_mut()
+            ))
+        )
+    }
+
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        in_context!(self, call!(cuStreamIsCapturing(stream.0 as _, &mut status)))?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    unsafe fn begin_capture(&self, stream: RawStream) -> Result<()> {
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        in_context!(self, call!(cuStreamBeginCapture_v2(stream.0 as _, mode)))
+    }
+
+    unsafe fn end_capture(&self, stream: RawStream) -> Result<RawGraph> {
+        let (mut recorded, mut ready) = (null_mut(), null_mut());
+        in_context!(self, {
+            call!(cuStreamEndCapture(stream.0 as _, &mut recorded))?;
+            let outcome = call!(cuGraphInstantiateWithFlags(&mut ready, recorded, 0));
+            log_failure(call!(cuGraphDestroy(recorded)));
+            outcome
+        })?;
+        Ok(RawGraph(ready as usize))
+    }
+
+    unsafe fn launch_graph(&self, stream: RawStream, graph: RawGraph) -> Result<()> {
+        in_context!(self, call!(cuGraphLaunch(graph.0 as _, stream.0 as _)))
+    }
+
+    unsafe fn destroy_graph(&self, graph: RawGraph) {
+        log_failure(in_context!(self, call!(cuGraphExecDestroy(graph.0 as _))));
+    }
+}

@@ -1,0 +1,125 @@
+//! Kernels as declarations: which device function, with which template arguments and launch bounds.
+
+use crate::layout::DType;
+
+/// A kernel header, embedded in the library.
+#[derive(Debug)]
+pub(crate) struct Source {
+    /// The name by which it is included.
+    pub(crate) name: &'static str,
+    pub(crate) text: &'static str,
+    /// What it includes, other than the lane header.
+    pub(crate) includes: &'static [&'static Source],
+}
+
+/// A kernel's one argument.
+///
+/// # Safety
+///
+/// The type must be `repr(C)`, with the same fields as the C++ struct `NAME`. That the two have
+/// the same size is checked when the kernel is compiled.
+pub(crate) unsafe trait Params: Copy {
+    /// The struct's name within the namespace `lf`.
+    const NAME: &'static str;
+}
+
+/// One specialisation of a device function, with all that is needed to compile it.
+#[derive(Debug, Clone, Copy)]
+pub struct Kernel {
+    pub(crate) source: &'static Source,
+    function: &'static str,
+    /// The first template argument.
+    pub(crate) dtype: Option<DType>,
+    /// The template arguments after that.
+    arguments: &'static str,
+    params: &'static str,
+    params_size: usize,
+    pub(crate) threads: u32,
+    blocks_per_unit: u32,
+    pub(crate) dynamic_shared: u32,
+}
+
+impl Kernel {
+    /// `function` is named within the namespace `lf`, and takes a `const P&`.
+    pub(crate) const fn new<P: Params>(
+        source: &'static Source,
+        function: &'static str,
+        threads: u32,
+    ) -> Self {
+        Self {
+            source,
+            function,
+            dtype: None,
+            arguments: "",
+            params: P::NAME,
+            params_size: size_of::<P>(),
+            threads,
+            blocks_per_unit: 1,
+            dynamic_shared: 0,
+        }
+    }
+
+    /// Limits registers so that this many blocks share a multiprocessor.
+    pub(crate) const fn blocks_per_unit(self, blocks_per_unit: u32) -> Self {
+        Self { blocks_per_unit, ..self }
+    }
+
+    pub(crate) const fn arguments(self, arguments: &'static str) -> Self {
+        Self { arguments, ..self }
+    }
+
+    pub(crate) const fn for_each_float(self) -> [Self; 3] {
+        [
+            Self { dtype: Some(DType::F32), ..self },
+            Self { dtype: Some(DType::F16), ..self },
+            Self { dtype: Some(DType::BF16), ..self },
+        ]
+    }
+
+    /// The member of a family that was built for `dtype`, which validation has let through.
+    pub(crate) fn for_dtype(family: &'static [Self], dtype: DType) -> &'static Self {
+        let found = family.iter().find(|kernel| kernel.dtype == Some(dtype));
+        found.expect("a family covers the types that its op accepts")
+    }
+
+    pub(crate) fn takes<P: Params>(&self) -> bool {
+        self.params == P::NAME
+    }
+
+    /// The function with its template arguments.
+    fn instance(&self) -> String {
+        let arguments = [self.dtype.map_or("", DType::name), self.arguments];
+        let arguments: Vec<_> = arguments.into_iter().filter(|text| !text.is_empty()).collect();
+        match arguments.join(", ").as_str() {
+            "" => self.function.into(),
+            list => format!("{}<{list}>", self.function),
+        }
+    }
+
+    /// The symbol in compiled code, and so the name that profilers show.
+    pub fn entry_point(&self) -> String {
+        let instance = self.instance();
+        let words = instance.split(|c: char| !c.is_ascii_alphanumeric());
+        ["lf"]
+            .into_iter()
+            .chain(words.filter(|word| !word.is_empty()))
+            .collect::<Vec<_>>()
+            .join("_")
+    }
+
+    /// The C++ that defines the entry point.
+    pub fn definition(&self) -> String {
+        let Self { params, params_size, threads, blocks_per_unit, .. } = self;
+        format!(
+            "#include \"{header}\"\n\
+             static_assert(sizeof(lf::{params}) == {params_size}, \"the host's {params} differs\");\n\
+             LF_KERNEL({threads}, {blocks_per_unit}) void {entry}(const lf::{params} params) {{\n\
+             \x20   using namespace lf;\n\
+             \x20   lf::{instance}(params);\n\
+             }}\n",
+            header = self.source.name,
+            entry = self.entry_point(),
+            instance = self.instance(),
+        )
+    }
+}

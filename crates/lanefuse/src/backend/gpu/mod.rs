@@ -1,0 +1,111 @@
+//! What all GPU backends share: kernels as declarations, their compilation, and the cache.
+
+#[cfg(feature = "gpu")]
+pub(crate) mod cache;
+#[cfg(feature = "gpu")]
+pub(crate) mod compiler;
+mod kernel;
+#[cfg(feature = "gpu")]
+pub(crate) mod loader;
+#[cfg(feature = "gpu")]
+pub(crate) mod program;
+
+use std::ffi::c_void;
+
+pub use kernel::Kernel;
+pub(crate) use kernel::{Params, Source};
+
+use super::{Backend, RawStream};
+use crate::error::Result;
+
+/// The most blocks in a launch. With 1,024 threads each they stay under AMD's limit of 2^32
+/// threads, so a kernel with more work than this loops over it.
+pub(crate) const MAX_BLOCKS: usize = 1 << 21;
+
+/// A vendor's handle of a loaded kernel.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RawFunction(pub(crate) usize);
+
+/// A vendor's handle of a graph that is ready to launch.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RawGraph(pub(crate) usize);
+
+/// The shape of a launch. Blocks and grids have one axis.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Grid {
+    pub(crate) blocks: u32,
+    pub(crate) threads: u32,
+    pub(crate) dynamic_shared: u32,
+}
+
+/// A backend that compiles, launches and captures kernels. The rules for `unsafe` are [`Backend`]'s.
+pub(crate) trait Gpu: Backend {
+    /// The kernel, compiled or fetched from the cache on first use.
+    fn function(&self, kernel: &'static Kernel) -> Result<RawFunction>;
+
+    /// `params` points to the kernel's one argument, which is copied before this returns.
+    unsafe fn launch(
+        &self,
+        stream: RawStream,
+        function: RawFunction,
+        grid: Grid,
+        params: *const c_void,
+    ) -> Result<()>;
+
+    /// Whether other code could have made this stream, and all threads mean the same by it.
+    fn can_adopt(&self, stream: RawStream) -> bool {
+        // Both vendors use this handle for "the calling thread's own stream".
+        const PER_THREAD: RawStream = RawStream(2);
+        stream != PER_THREAD
+    }
+
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool>;
+    /// Other threads, and the loading of kernels on this one, are not disturbed by the capture.
+    unsafe fn begin_capture(&self, stream: RawStream) -> Result<()>;
+    /// The stream stops capturing even if this fails.
+    unsafe fn end_capture(&self, stream: RawStream) -> Result<RawGraph>;
+    unsafe fn launch_graph(&self, stream: RawStream, graph: RawGraph) -> Result<()>;
+    /// Launches that are still queued complete.
+    unsafe fn destroy_graph(&self, graph: RawGraph);
+}
+
+/// Loads kernels on all of the host's cores.
+pub(crate) fn load_all(gpu: &dyn Gpu, kernels: &[&'static Kernel]) -> Result<()> {
+    let first_error = std::sync::OnceLock::new();
+    super::cpu::pool::for_each(kernels.len(), &|index, _| {
+        if let Err(error) = gpu.function(kernels[index]) {
+            first_error.get_or_init(|| error);
+        }
+    });
+    first_error.into_inner().map_or(Ok(()), Err)
+}
+
+/// Launches kernels on one stream.
+pub(crate) struct Launcher<'a> {
+    pub(crate) gpu: &'a dyn Gpu,
+    pub(crate) stream: RawStream,
+}
+
+impl Launcher<'_> {
+    /// Launches `blocks` blocks, but no more than [`MAX_BLOCKS`].
+    ///
+    /// # Safety
+    ///
+    /// The stream must be live, and `params` must be valid for the kernel until it has run.
+    pub(crate) unsafe fn launch<P: Params>(
+        &self,
+        kernel: &'static Kernel,
+        blocks: usize,
+        params: &P,
+    ) -> Result<()> {
+        assert!(kernel.takes::<P>(), "{} was given {}", kernel.entry_point(), P::NAME);
+        let grid = Grid {
+            blocks: blocks.clamp(1, MAX_BLOCKS) as u32,
+            threads: kernel.threads,
+            dynamic_shared: kernel.dynamic_shared,
+        };
+        let function = self.gpu.function(kernel)?;
+        // SAFETY: the argument has the kernel's type, and the caller vouches for its contents.
+        unsafe { self.gpu.launch(self.stream, function, grid, std::ptr::from_ref(params).cast()) }
+    }
+}

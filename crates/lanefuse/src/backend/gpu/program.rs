@@ -1,0 +1,71 @@
+//! All that a compiler is given: text, headers and options.
+
+use super::{Kernel, Source};
+
+/// A GPU architecture to compile for, with its vendor's lane header and compiler options.
+#[derive(Debug, Clone)]
+pub struct Target {
+    /// As the compiler takes it: `sm_90`, `gfx942:sramecc+:xnack-`.
+    pub arch: String,
+    /// Lanes in a wave.
+    pub wave: u32,
+    pub(crate) lane_headers: &'static [(&'static str, &'static str)],
+    pub(crate) vendor_options: Vec<String>,
+}
+
+/// One translation unit.
+#[derive(Debug, Clone)]
+pub struct Program {
+    /// The first entry point, for messages and file names.
+    pub name: String,
+    /// The architecture.
+    pub arch: String,
+    /// The main file.
+    pub text: String,
+    /// The name and text of each header that it may include.
+    pub headers: Vec<(&'static str, &'static str)>,
+    /// The compiler's options.
+    pub options: Vec<String>,
+}
+
+impl Program {
+    /// A program with an entry point for each kernel.
+    pub fn new(target: &Target, kernels: &[&Kernel]) -> Self {
+        let mut headers = target.lane_headers.to_vec();
+        kernels.iter().for_each(|kernel| collect_headers(kernel.source, &mut headers));
+        let mut options = vec!["-std=c++17".into(), format!("-DLF_WAVE={}", target.wave)];
+        options.extend_from_slice(&target.vendor_options);
+        Self {
+            name: kernels.first().map(|kernel| kernel.entry_point()).unwrap_or_default(),
+            arch: target.arch.clone(),
+            text: kernels.iter().map(|kernel| kernel.definition()).collect(),
+            headers,
+            options,
+        }
+    }
+
+    /// Changes whenever the text, a header, an option or the architecture does.
+    pub fn fingerprint(&self) -> u128 {
+        let headers = self.headers.iter().flat_map(|&(name, text)| [name, text]);
+        let options = self.options.iter().map(String::as_str);
+        fingerprint([&*self.arch, &*self.text].into_iter().chain(headers).chain(options))
+    }
+}
+
+fn collect_headers(source: &Source, headers: &mut Vec<(&'static str, &'static str)>) {
+    if headers.iter().all(|&(name, _)| name != source.name) {
+        headers.push((source.name, source.text));
+        source.includes.iter().for_each(|included| collect_headers(included, headers));
+    }
+}
+
+/// 128-bit FNV-1a of the parts and their lengths. It detects accidents, not forgery.
+pub(crate) fn fingerprint(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u128 {
+    const OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+    const PRIME: u128 = (1 << 88) + 0x13b;
+    let absorb = |hash: u128, &byte: &u8| (hash ^ u128::from(byte)).wrapping_mul(PRIME);
+    parts.into_iter().fold(OFFSET_BASIS, |hash, part| {
+        let part = part.as_ref();
+        (part.len() as u64).to_le_bytes().iter().chain(part).fold(hash, absorb)
+    })
+}

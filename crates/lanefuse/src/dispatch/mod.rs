@@ -1,0 +1,110 @@
+//! From an op's declaration to a running kernel: validate once, choose a variant, and call it.
+
+mod call;
+mod choose;
+mod plan;
+mod spec;
+mod validate;
+mod variant;
+
+#[cfg(feature = "internals")]
+pub(crate) use call::run;
+pub(crate) use call::{run_into, run_required};
+pub use plan::Plan;
+pub(crate) use plan::{plan, prepare};
+pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};
+pub(crate) use spec::{Options, index_type_option};
+#[cfg(feature = "internals")]
+pub(crate) use validate::problem;
+pub(crate) use variant::{Operands, Variant};
+
+use crate::backend::DeviceInfo;
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::tensor::View;
+
+/// The most tensors that an op may declare.
+const MAX_TENSORS: usize = 12;
+
+/// An op's whole declaration. The typed API, the command line and the checks all read this.
+pub(crate) trait Op: 'static {
+    const SPEC: &'static Spec;
+
+    /// Fastest first, and each backend's `baseline` last.
+    const VARIANTS: &'static [Variant<Self::Problem>];
+
+    /// All that the choice of a variant may depend on: types, sizes and options, but no addresses.
+    type Problem: Copy + std::fmt::Debug + Send + Sync;
+
+    /// The validation that `SPEC` cannot express. The options' kinds and ranges, and the inputs'
+    /// presence and types, are known to be right.
+    fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Self::Problem>;
+
+    /// The contiguous layout of the output in `slot`.
+    fn output(problem: &Self::Problem, inputs: &Inputs<'_>, slot: usize) -> Result<Layout>;
+
+    /// The variant to prefer, where the table's order alone would not pick the fastest.
+    fn prefer(_problem: &Self::Problem, _device: &DeviceInfo) -> Option<&'static str> {
+        None
+    }
+}
+
+/// What a caller asks for, apart from the tensors.
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    /// A value for each of the op's options, in their declared order.
+    pub options: &'a [Value],
+    /// A variant to force.
+    pub variant: Option<&'a str>,
+}
+
+/// A tensor that is given to an op.
+#[derive(Debug, Clone, Copy)]
+pub struct Arg<'a> {
+    view: View<'a>,
+    writable: bool,
+}
+
+impl<'a> Arg<'a> {
+    /// An input.
+    pub fn read(view: impl Into<View<'a>>) -> Self {
+        Self { view: view.into(), writable: false }
+    }
+
+    /// An output. A copy of it may also stand for an input that the output is declared to replace.
+    pub fn write(view: impl Into<crate::ViewMut<'a>>) -> Self {
+        Self { view: view.into().0, writable: true }
+    }
+}
+
+/// The layouts of an op's inputs, by slot.
+pub(crate) struct Inputs<'a>([Option<&'a Layout>; MAX_TENSORS]);
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn new(layouts: impl IntoIterator<Item = Option<&'a Layout>>) -> Self {
+        let mut layouts = layouts.into_iter();
+        Self(std::array::from_fn(|_| layouts.next().flatten()))
+    }
+
+    pub(crate) fn get(&self, slot: usize) -> Option<&'a Layout> {
+        self.0[slot]
+    }
+}
+
+impl std::ops::Index<usize> for Inputs<'_> {
+    type Output = Layout;
+
+    fn index(&self, slot: usize) -> &Layout {
+        self.get(slot).expect("a required input was checked to be there")
+    }
+}
+
+/// Holds a typed builder to its op's spec: the same options in the same order, and the same defaults.
+#[cfg(test)]
+pub(crate) fn assert_defaults<O: Op>(request: Request<'_>) {
+    assert_eq!(request.options.len(), O::SPEC.options.len());
+    for (option, &value) in O::SPEC.options.iter().zip(request.options) {
+        assert!(option.default.map_or(option.kind.admits(value), |it| it == value), "{option:?}");
+    }
+    assert_eq!(request.variant, None);
+}

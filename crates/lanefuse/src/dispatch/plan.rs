@@ -1,0 +1,91 @@
+//! What an op would do, told from shapes alone.
+
+use super::choose::choose;
+use super::{Inputs, Op, Request, Role, validate};
+use crate::backend::gpu;
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::tensor::{Device, ScratchSize};
+
+/// What a call of an op would produce and need. Each op's `plan` and `prepare` give one.
+///
+/// ```
+/// use lanefuse::{DType, Device, Layout, SoftmaxTopK};
+///
+/// let logits = Layout::contiguous(DType::BF16, [8, 128_256])?;
+/// let plan = SoftmaxTopK::new(50).plan(&Device::auto()?, &logits)?;
+/// assert_eq!(plan.output("probs"), Some(&Layout::contiguous(DType::F32, [8, 50])?));
+/// println!("{} with {} bytes of scratch", plan.variant(), plan.scratch_bytes());
+/// # Ok::<(), lanefuse::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Plan {
+    variant: &'static str,
+    outputs: Vec<(&'static str, Layout)>,
+    scratch: ScratchSize,
+}
+
+impl Plan {
+    /// The name of the variant that would run.
+    pub fn variant(&self) -> &'static str {
+        self.variant
+    }
+
+    /// The type and shape of the output with this name, if the op has one.
+    pub fn output(&self, name: &str) -> Option<&Layout> {
+        self.outputs.iter().find(|(output, _)| *output == name).map(|(_, layout)| layout)
+    }
+
+    /// The size of a buffer for [`Device::with_scratch`]. From `prepare`, it also serves all smaller
+    /// problems, some of which take a variant that needs more.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch.total()
+    }
+}
+
+pub(crate) fn plan<O: Op>(
+    device: &Device,
+    request: Request<'_>,
+    inputs: &[Option<&Layout>],
+) -> Result<Plan> {
+    problem_and_plan::<O>(device, request, inputs).map(|(_, plan)| plan)
+}
+
+/// Loads every kernel, and reserves the scratch, that this problem or a smaller one could need.
+pub(crate) fn prepare<O: Op>(
+    device: &Device,
+    request: Request<'_>,
+    largest: &[Option<&Layout>],
+) -> Result<Plan> {
+    let (problem, plan) = problem_and_plan::<O>(device, request, largest)?;
+    let info = device.info();
+    let possible = || {
+        let runnable = O::VARIANTS.iter().filter(|variant| variant.runs_on(info));
+        runnable.filter(|variant| request.variant.is_none_or(|forced| forced == variant.name))
+    };
+    if let Some(gpu) = device.backend().gpu() {
+        let in_use = |dtype| largest.iter().flatten().any(|layout| layout.dtype() == dtype);
+        let kernels = possible().flat_map(|variant| variant.kernels());
+        gpu::load_all(gpu, &kernels.filter(|it| it.dtype.is_none_or(in_use)).collect::<Vec<_>>())?;
+    }
+    let sizes = possible().map(|variant| (variant.scratch)(&problem, info));
+    let scratch = sizes.fold(ScratchSize::NONE, ScratchSize::max);
+    device.turn().reserve_scratch(scratch)?;
+    Ok(Plan { scratch, ..plan })
+}
+
+fn problem_and_plan<O: Op>(
+    device: &Device,
+    request: Request<'_>,
+    inputs: &[Option<&Layout>],
+) -> Result<(O::Problem, Plan)> {
+    let inputs = Inputs::new(inputs.iter().copied());
+    let problem = validate::problem::<O>(request.options, &inputs)?;
+    let variant = choose::<O>(&problem, device.info(), request.variant)?;
+    let outputs = (O::SPEC.tensors.iter().enumerate())
+        .filter(|(_, tensor)| tensor.role == Role::Out)
+        .map(|(slot, tensor)| Ok((tensor.name, O::output(&problem, &inputs, slot)?)))
+        .collect::<Result<_>>()?;
+    let scratch = (variant.scratch)(&problem, device.info());
+    Ok((problem, Plan { variant: variant.name, outputs, scratch }))
+}

@@ -1,0 +1,113 @@
+//! One way to compute an op.
+
+use super::MAX_TENSORS;
+use crate::backend::DeviceInfo;
+use crate::backend::cpu::Level;
+use crate::backend::gpu::{Kernel, Launcher};
+use crate::error::Result;
+use crate::layout::{Layout, Rows};
+use crate::tensor::{Scratch, ScratchSize};
+
+/// Computes a problem on the CPU.
+///
+/// The caller promises that the operands were validated for the problem, that the scratch has the
+/// size that the variant asked for, and that the processor has the variant's level.
+pub(crate) type CpuKernel<P> = unsafe fn(&P, &Operands);
+
+/// Queues a problem's launches, under the same promises.
+pub(crate) type GpuLaunch<P> = unsafe fn(&P, &Operands, &Launcher<'_>) -> Result<()>;
+
+/// A row in an op's table of variants.
+pub(crate) struct Variant<P> {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(super) body: Body<P>,
+    /// What the variant needs of a problem, if this one lacks it.
+    pub(crate) accepts: fn(&P) -> Result<(), &'static str>,
+    /// Must not shrink as a problem grows, whether it is accepted or not: `prepare` relies on that.
+    pub(crate) scratch: fn(&P, &DeviceInfo) -> ScratchSize,
+}
+
+pub(super) enum Body<P> {
+    Cpu(Level, CpuKernel<P>),
+    /// With every kernel that the launch may use.
+    Gpu(&'static [Kernel], GpuLaunch<P>),
+}
+
+impl<P> Variant<P> {
+    /// The variant that every op has on every backend: plain, and accepting everything.
+    pub(crate) const BASELINE: &'static str = "baseline";
+
+    const fn new(name: &'static str, about: &'static str, body: Body<P>) -> Self {
+        Self { name, about, body, accepts: |_| Ok(()), scratch: |_, _| ScratchSize::NONE }
+    }
+
+    pub(crate) const fn cpu_baseline(about: &'static str, kernel: CpuKernel<P>) -> Self {
+        Self::new(Self::BASELINE, about, Body::Cpu(Level::Portable, kernel))
+    }
+
+    /// A vector kernel at one level, and named after it.
+    pub(crate) const fn cpu(level: Level, about: &'static str, kernel: CpuKernel<P>) -> Self {
+        Self::new(level.name(), about, Body::Cpu(level, kernel))
+    }
+
+    /// A variant for all GPUs.
+    pub(crate) const fn gpu(
+        name: &'static str,
+        about: &'static str,
+        kernels: &'static [Kernel],
+        launch: GpuLaunch<P>,
+    ) -> Self {
+        Self::new(name, about, Body::Gpu(kernels, launch))
+    }
+
+    pub(crate) const fn accepting(self, accepts: fn(&P) -> Result<(), &'static str>) -> Self {
+        Self { accepts, ..self }
+    }
+
+    pub(crate) const fn with_scratch(self, scratch: fn(&P, &DeviceInfo) -> ScratchSize) -> Self {
+        Self { scratch, ..self }
+    }
+
+    pub(crate) fn runs_on(&self, device: &DeviceInfo) -> bool {
+        match self.body {
+            Body::Cpu(level, _) => device.level >= Some(level),
+            Body::Gpu(..) => device.level.is_none(),
+        }
+    }
+
+    /// The hardware that it needs: `gpu`, or a backend's name such as `cpu:avx2`.
+    pub(crate) fn needs(&self) -> String {
+        match self.body {
+            Body::Cpu(Level::Portable, _) => "cpu".into(),
+            Body::Cpu(level, _) => format!("cpu:{level}"),
+            Body::Gpu(..) => "gpu".into(),
+        }
+    }
+
+    pub(crate) fn kernels(&self) -> &'static [Kernel] {
+        if let Body::Gpu(kernels, _) = self.body { kernels } else { &[] }
+    }
+}
+
+/// What a variant works on.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands {
+    /// The address and layout in each slot.
+    pub(super) tensors: [Option<(usize, Layout)>; MAX_TENSORS],
+    pub(crate) scratch: Scratch,
+    pub(crate) device: &'static DeviceInfo,
+}
+
+impl Operands {
+    /// The address and layout of a required tensor.
+    pub(crate) fn tensor(&self, slot: usize) -> (usize, &Layout) {
+        let (address, layout) = self.tensors[slot].as_ref().expect("it was checked to be there");
+        (*address, layout)
+    }
+
+    pub(crate) fn rows(&self, slot: usize) -> Rows {
+        let (address, layout) = self.tensor(slot);
+        Rows::new(address, layout)
+    }
+}

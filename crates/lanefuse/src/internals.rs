@@ -1,0 +1,26 @@
+//! What this project's own command line, tests and tasks need. It changes without notice.
+
+pub use crate::backend::DeviceInfo;
+pub use crate::backend::cpu::Level;
+pub use crate::backend::gpu::Kernel;
+#[cfg(feature = "gpu")]
+pub use crate::backend::gpu::{
+    compiler::{Compiled, Compiler},
+    program::{Program, Target},
+};
+pub use crate::backend::select::survey;
+pub use crate::dispatch::{Arg, Kind, OptionSpec, Request, Role, Spec, TensorSpec, Value};
+pub use crate::ops::OPS;
+pub use crate::ops::common::testing::{Case, HostTensor, Rng, Size};
+pub use crate::ops::erased::{AnyOp, VariantInfo};
+pub use crate::tools::{all_kernels, bench, ceilings, check};
+
+/// The op with this name, in snake case.
+pub fn find_op(name: &str) -> Option<&'static dyn AnyOp> {
+    OPS.iter().copied().find(|op| op.spec().name == name)
+}
+
+/// A device's identity and limits.
+pub fn device_info(device: &crate::Device) -> &'static DeviceInfo {
+    device.info()
+}

@@ -1,0 +1,65 @@
+//! How the op is launched on a GPU of either vendor.
+
+use super::{Problem, Walk};
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::common::gpu as common;
+
+/// As in the kernels.
+const THREADS: u32 = 256;
+const VECTOR_BYTES: usize = 16;
+
+static SOURCE: Source = Source {
+    name: "add.cuh",
+    text: include_str!("kernel.cuh"),
+    includes: &[&common::ROWS, &common::VECTORS],
+};
+
+static VECTOR_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "add::vectors", THREADS).for_each_float();
+static BASELINE_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "add::baseline", THREADS).for_each_float();
+
+pub(super) const VECTORS: Variant<Problem> =
+    Variant::gpu("vectors", "Sixteen bytes a thread", &VECTOR_KERNELS, vectors);
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "An element a thread", &BASELINE_KERNELS, baseline);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    walk: Walk,
+    alpha: f32,
+}
+
+// SAFETY: the kernel's struct has the fields of `Walk` and then `alpha`, in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "add::Params";
+}
+
+unsafe fn vectors(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let per_thread = VECTOR_BYTES / problem.sum.dtype().size();
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch(&VECTOR_KERNELS, per_thread, problem, operands, launcher) }
+}
+
+unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch(&BASELINE_KERNELS, 1, problem, operands, launcher) }
+}
+
+unsafe fn launch(
+    family: &'static [Kernel],
+    per_thread: usize,
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let walk = Walk::new(problem, operands);
+    let blocks = (walk.rows * walk.columns.div_ceil(per_thread)).div_ceil(THREADS as usize);
+    let kernel = Kernel::for_dtype(family, problem.sum.dtype());
+    // SAFETY: the walk stays within the validated operands.
+    unsafe { launcher.launch(kernel, blocks, &Params { walk, alpha: problem.alpha }) }
+}

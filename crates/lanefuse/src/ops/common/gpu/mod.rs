@@ -1,0 +1,22 @@
+//! Kernel headers that several ops include.
+
+use crate::backend::gpu::Source;
+
+macro_rules! headers {
+    ($($name:ident = $file:literal [$($included:ident),*];)*) => {$(
+        pub(crate) static $name: Source =
+            Source { name: $file, text: include_str!($file), includes: &[$(&$included),*] };
+    )*};
+}
+
+headers! {
+    BASICS = "basics.cuh" [];
+    MASS = "mass.cuh" [VECTORS];
+    ORDER = "order.cuh" [BASICS];
+    RANK = "rank.cuh" [SELECT];
+    ROWS = "rows.cuh" [BASICS];
+    SELECT = "select.cuh" [ORDER];
+    SORT = "sort.cuh" [ORDER];
+    TOP_STREAM = "top_stream.cuh" [RANK, VECTORS];
+    VECTORS = "vectors.cuh" [BASICS];
+}

@@ -1,0 +1,38 @@
+//! What several ops share.
+
+pub(crate) mod gpu;
+pub(crate) mod order;
+#[cfg(feature = "internals")]
+pub(crate) mod testing;
+
+use crate::dispatch::Spec;
+use crate::error::Result;
+use crate::layout::{DType, Layout};
+
+/// The most columns in a row that an op gives indices into.
+pub(crate) const MAX_COLUMNS: usize = i32::MAX as usize;
+
+/// The rows and columns of a tensor in whose rows an op selects.
+pub(crate) fn selectable_rows(spec: &Spec, slot: usize, layout: &Layout) -> Result<(usize, usize)> {
+    if layout.rank() == 0 || layout.row_len() > MAX_COLUMNS {
+        let expected = format!("one or more axes, with at most {MAX_COLUMNS} columns");
+        return Err(spec.wrong(spec.tensors[slot].name, expected, layout));
+    }
+    Ok((layout.row_count(), layout.row_len()))
+}
+
+/// Writes element `at` of a row of indices.
+///
+/// # Safety
+///
+/// `row` must be valid for writing more than `at` elements of `index_type`.
+#[inline(always)]
+pub(crate) unsafe fn write_index(row: *mut u8, index_type: DType, at: usize, index: i32) {
+    // SAFETY: the caller vouches for the row. Both 32-bit types take the same bits.
+    unsafe {
+        match index_type {
+            DType::I64 => row.cast::<i64>().add(at).write(index.into()),
+            _ => row.cast::<i32>().add(at).write(index),
+        }
+    }
+}

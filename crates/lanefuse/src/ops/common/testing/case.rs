@@ -1,0 +1,77 @@
+//! One problem to check or to time.
+
+use super::{HostTensor, Rng};
+use crate::dispatch::{Spec, Value};
+
+/// How much a case costs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Size {
+    /// Quick enough for an emulator or a sanitizer.
+    Small,
+    /// As in real models.
+    Real,
+    /// Gigabytes, for the limits of 32-bit offsets and of launches.
+    Huge,
+}
+
+type MakeInputs = dyn Fn(&mut Rng) -> Vec<Option<HostTensor>> + Send + Sync;
+
+/// Options, and a recipe for inputs.
+pub struct Case {
+    /// Unique within the op. It also seeds the data.
+    pub name: String,
+    /// How much it costs.
+    pub size: Size,
+    options: Vec<(&'static str, Value)>,
+    make_inputs: Box<MakeInputs>,
+    /// How many times the inputs in `repeated` are repeated on their first axis, on the device.
+    pub(crate) repeats: usize,
+    pub(crate) repeated: &'static [usize],
+}
+
+impl Case {
+    /// `make_inputs` gives the inputs by slot.
+    pub fn new<T: Into<Option<HostTensor>>, const N: usize>(
+        name: impl Into<String>,
+        make_inputs: impl Fn(&mut Rng) -> [T; N] + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            size: Size::Small,
+            options: Vec::new(),
+            make_inputs: Box::new(move |rng| make_inputs(rng).map(Into::into).into()),
+            repeats: 1,
+            repeated: &[],
+        }
+    }
+
+    /// Sets an option.
+    pub fn with(mut self, option: &'static str, value: impl Into<Value>) -> Self {
+        self.options.push((option, value.into()));
+        self
+    }
+
+    pub(crate) fn sized(self, size: Size) -> Self {
+        Self { size, ..self }
+    }
+
+    /// Makes a large problem out of a small one, whose outputs then repeat on their first axis too.
+    pub(crate) fn repeating(self, slots: &'static [usize], repeats: usize) -> Self {
+        Self { repeats, repeated: slots, ..self }
+    }
+
+    /// A value for each of the op's options.
+    pub fn options(&self, spec: &Spec) -> Vec<Value> {
+        let is_declared = |name| spec.options.iter().any(|option| option.name == name);
+        assert!(self.options.iter().all(|&(name, _)| is_declared(name)), "in case {}", self.name);
+        let set = |name| self.options.iter().rfind(|it| it.0 == name).map(|it| it.1);
+        let values = spec.options.iter().map(|option| set(option.name).or(option.default));
+        values.map(|value| value.unwrap_or(Value::Unset)).collect()
+    }
+
+    /// The same inputs each time, before any repetition.
+    pub fn inputs(&self) -> Vec<Option<HostTensor>> {
+        let seed = self.name.bytes().fold(0, |seed, byte| Rng::new(seed ^ u64::from(byte)).bits());
+        (self.make_inputs)(&mut Rng::new(seed))
+    }
+}

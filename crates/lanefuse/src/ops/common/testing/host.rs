@@ -1,0 +1,83 @@
+//! Tensors in plain host memory, on which references and judges work.
+
+use half::{bf16, f16};
+
+use super::Rng;
+use crate::error::Result;
+use crate::layout::{DType, Layout};
+use crate::tensor::{Device, Tensor, View};
+
+/// A contiguous tensor of any type.
+#[derive(Debug, Clone, PartialEq)]
+pub struct HostTensor {
+    layout: Layout,
+    bytes: Vec<u8>,
+}
+
+impl HostTensor {
+    /// Row-major `values`, each rounded to `dtype`.
+    pub fn new(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f32>) -> Self {
+        let layout = Layout::contiguous(dtype, shape).expect("a case has a valid shape");
+        let mut bytes = Vec::with_capacity(layout.span_bytes());
+        for value in values {
+            match dtype {
+                DType::F32 => bytes.extend(value.to_ne_bytes()),
+                DType::F16 => bytes.extend(f16::from_f32(value).to_ne_bytes()),
+                DType::BF16 => bytes.extend(bf16::from_f32(value).to_ne_bytes()),
+                DType::I32 => bytes.extend((value as i32).to_ne_bytes()),
+                DType::U32 => bytes.extend((value as u32).to_ne_bytes()),
+                DType::I64 => bytes.extend((value as i64).to_ne_bytes()),
+                DType::U8 => bytes.push(value as u8),
+            }
+        }
+        Self::from_bytes(layout, bytes)
+    }
+
+    /// Normal values with this standard deviation.
+    pub fn normal(dtype: DType, shape: &[usize], spread: f32, rng: &mut Rng) -> Self {
+        Self::new(dtype, shape, (0..shape.iter().product()).map(|_| spread * rng.normal()))
+    }
+
+    /// `layout` is contiguous, and `bytes` are just its elements.
+    pub fn from_bytes(layout: Layout, bytes: Vec<u8>) -> Self {
+        assert!(layout.is_contiguous() && bytes.len() == layout.span_bytes(), "bytes of {layout}");
+        Self { layout, bytes }
+    }
+
+    /// Copies a view from its device.
+    pub fn download(view: View<'_>) -> Result<Self> {
+        let layout = Layout::contiguous(view.dtype(), view.shape())?;
+        let mut bytes = vec![0; layout.span_bytes()];
+        view.read_bytes(&mut bytes).map(|()| Self { layout, bytes })
+    }
+
+    /// Copies it to a device.
+    pub fn upload(&self, device: &Device) -> Result<Tensor> {
+        Tensor::from_bytes(device, self.layout.dtype(), &self.bytes, self.layout.shape())
+    }
+
+    /// Its type and shape.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Its elements in row-major order.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Its elements in row-major order, widened.
+    pub fn values(&self) -> Vec<f64> {
+        use bytemuck::pod_read_unaligned as read;
+        let widen = |element: &[u8]| match self.layout.dtype() {
+            DType::F32 => read::<f32>(element).into(),
+            DType::F16 => read::<f16>(element).into(),
+            DType::BF16 => read::<bf16>(element).into(),
+            DType::I32 => read::<i32>(element).into(),
+            DType::U32 => read::<u32>(element).into(),
+            DType::I64 => read::<i64>(element) as f64,
+            DType::U8 => element[0].into(),
+        };
+        self.bytes.chunks_exact(self.layout.dtype().size()).map(widen).collect()
+    }
+}

@@ -1,0 +1,34 @@
+//! What an op's cases and reference are written with.
+
+mod case;
+mod compare;
+mod host;
+mod random;
+mod rows;
+
+pub use case::{Case, Size};
+pub(crate) use compare::{Tolerance, compare};
+pub use host::HostTensor;
+pub use random::Rng;
+pub(crate) use rows::{Pattern, ranking};
+
+use crate::backend::DeviceInfo;
+use crate::dispatch::Op;
+
+/// Takes an op's outputs by slot, and says what is wrong with them.
+pub(crate) type Judge = Box<dyn Fn(&[Option<HostTensor>]) -> Result<(), String>>;
+
+/// The part of an op's declaration that only the tools need.
+pub(crate) trait Checked: Op {
+    fn cases() -> Vec<Case>;
+
+    fn benchmarks(device: &DeviceInfo) -> Vec<Case>;
+
+    /// Computes the reference on `inputs`, and holds outputs to the op's tolerance against it.
+    fn judge(problem: &Self::Problem, inputs: &[Option<HostTensor>]) -> Judge;
+}
+
+/// A tensor that the op requires, out of those that a judge is given.
+pub(crate) fn required(tensors: &[Option<HostTensor>], slot: usize) -> &HostTensor {
+    tensors[slot].as_ref().expect("the op requires this tensor")
+}

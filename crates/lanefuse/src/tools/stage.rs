@@ -1,0 +1,131 @@
+//! A case made ready to run: its data, its reference, and its tensors on a device.
+
+use crate::dispatch::{Arg, Plan, Request, Role, Value};
+use crate::error::{Error, Result};
+use crate::layout::Layout;
+use crate::ops::common::testing::{Case, HostTensor, Judge};
+use crate::ops::erased::AnyOp;
+use crate::tensor::{Device, Tensor};
+
+/// A case with its data made and its reference computed.
+pub(super) struct Trial<'a> {
+    pub(super) device: &'a Device,
+    pub(super) op: &'a dyn AnyOp,
+    pub(super) case: &'a Case,
+    pub(super) options: Vec<Value>,
+    /// By slot, before any repetition.
+    pub(super) inputs: Vec<Option<HostTensor>>,
+    /// By slot, with the repetition.
+    input_layouts: Vec<Option<Layout>>,
+    pub(super) judge: Judge,
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(device: &'a Device, op: &'a dyn AnyOp, case: &'a Case) -> Result<Self> {
+        let (options, mut inputs) = (case.options(op.spec()), case.inputs());
+        inputs.resize(op.spec().tensors.len(), None);
+        let judge = op.judge(&options, &inputs)?;
+        let input_layouts = (inputs.iter().enumerate())
+            .map(|(slot, input)| {
+                let Some(layout) = input.as_ref().map(HostTensor::layout) else { return Ok(None) };
+                let mut shape = layout.shape().to_vec();
+                if case.repeated.contains(&slot) {
+                    shape[0] *= case.repeats;
+                }
+                Layout::contiguous(layout.dtype(), shape).map(Some)
+            })
+            .collect::<Result<_>>()?;
+        Ok(Self { device, op, case, options, inputs, input_layouts, judge })
+    }
+
+    pub(super) fn request<'s>(&'s self, variant: Option<&'s str>) -> Request<'s> {
+        Request { options: &self.options, variant }
+    }
+
+    pub(super) fn plan(&self, variant: Option<&str>) -> Result<Plan> {
+        let inputs: Vec<_> = self.input_layouts.iter().map(Option::as_ref).collect();
+        self.op.plan(self.device, self.request(variant), &inputs)
+    }
+
+    /// A plan for each variant that the device can run and that accepts this case.
+    pub(super) fn plans(&self) -> Result<Vec<Plan>> {
+        let variants = self.op.variants(Some(self.device.info()));
+        let plans = variants.iter().map(|variant| self.plan(Some(variant.name)));
+        plans.filter(|plan| !matches!(plan, Err(Error::VariantRejected { .. }))).collect()
+    }
+
+    /// The layout in each slot, with every optional output.
+    pub(super) fn layouts(&self, plan: &Plan) -> Vec<Option<Layout>> {
+        let slots = self.op.spec().tensors.iter().zip(&self.input_layouts);
+        slots.map(|(tensor, input)| input.or(plan.output(tensor.name).copied())).collect()
+    }
+
+    pub(super) fn is_output(&self, slot: usize) -> bool {
+        self.op.spec().tensors[slot].role == Role::Out
+    }
+}
+
+/// A trial's tensors on its device: contiguous, and repeated as the case says.
+pub(super) struct Staged<'a> {
+    trial: &'a Trial<'a>,
+    tensors: Vec<Option<Tensor>>,
+}
+
+impl<'a> Staged<'a> {
+    pub(super) fn new(trial: &'a Trial<'a>) -> Result<Self> {
+        let stage = |layout: Layout, input: &Option<HostTensor>| {
+            let mut tensor = Tensor::unwritten(trial.device, layout)?;
+            tensor.tile(input.as_ref().map_or(&[], HostTensor::bytes)).map(|()| tensor)
+        };
+        let slots = trial.layouts(&trial.plan(None)?).into_iter().zip(&trial.inputs);
+        let tensors = slots.map(|(layout, input)| layout.map(|it| stage(it, input)).transpose());
+        Ok(Self { trial, tensors: tensors.collect::<Result<_>>()? })
+    }
+
+    /// The bytes of the outputs, or of the inputs.
+    pub(super) fn bytes(&self, of_outputs: bool) -> usize {
+        let slots = self.tensors.iter().enumerate();
+        let chosen = slots.filter(|&(slot, _)| self.trial.is_output(slot) == of_outputs);
+        chosen.flat_map(|(_, tensor)| tensor).map(|tensor| tensor.layout().span_bytes()).sum()
+    }
+
+    pub(super) fn run(&mut self, variant: &str) -> Result<()> {
+        let trial = self.trial;
+        let args: Vec<_> = (self.tensors.iter_mut().enumerate())
+            .map(|(slot, tensor)| {
+                tensor
+                    .as_mut()
+                    .map(|it| if trial.is_output(slot) { Arg::write(it) } else { Arg::read(&*it) })
+            })
+            .collect();
+        trial.op.run_into(trial.request(Some(variant)), &args)
+    }
+
+    /// Runs a variant on poisoned outputs, and judges the first and the last repetition.
+    pub(super) fn verify(&mut self, variant: &str) -> Result<Result<(), String>> {
+        let trial = self.trial;
+        let outputs =
+            self.tensors.iter_mut().enumerate().filter(|&(slot, _)| trial.is_output(slot));
+        outputs.flat_map(|(_, tensor)| tensor).try_for_each(|tensor| tensor.tile(&[0x7b]))?;
+        self.run(variant)?;
+        let first = (trial.judge)(&self.outputs(0)?);
+        Ok(first.and((trial.judge)(&self.outputs(trial.case.repeats - 1)?)))
+    }
+
+    fn outputs(&self, repetition: usize) -> Result<Vec<Option<HostTensor>>> {
+        let download = |tensor: &Tensor| match self.trial.case.repeats {
+            1 => HostTensor::download(tensor.view()),
+            repeats => {
+                let rows = tensor.shape()[0] / repeats;
+                HostTensor::download(
+                    tensor.view().narrow(0, repetition * rows..(repetition + 1) * rows)?,
+                )
+            }
+        };
+        (self.tensors.iter().enumerate())
+            .map(|(slot, it)| {
+                it.as_ref().filter(|_| self.trial.is_output(slot)).map(download).transpose()
+            })
+            .collect()
+    }
+}
