@@ -5,6 +5,9 @@ use crate::error::Result;
 use crate::layout::{DType, Layout, share_bytes};
 use crate::tensor::{Device, Owner};
 
+/// Kernels count rows in 32 bits. Elements and offsets have no such limit.
+const MAX_ROWS: usize = i32::MAX as usize;
+
 pub(crate) fn problem<O: Op>(options: &[Value], inputs: &Inputs<'_>) -> Result<O::Problem> {
     check_options(O::SPEC, options)?;
     check_inputs(O::SPEC, inputs)?;
@@ -43,10 +46,13 @@ fn present<T>(spec: &Spec, tensor: &TensorSpec, given: Option<T>) -> Result<Opti
 }
 
 fn check_rows(spec: &Spec, tensor: &TensorSpec, layout: &Layout) -> Result<()> {
-    if layout.has_contiguous_rows() {
-        return Ok(());
+    if !layout.has_contiguous_rows() {
+        return Err(spec.wrong(tensor.name, "a contiguous last axis", format!("{layout:?}")));
     }
-    Err(spec.wrong(tensor.name, "a contiguous last axis", format!("{layout:?}")))
+    if layout.row_count() > MAX_ROWS {
+        return Err(spec.wrong(tensor.name, format!("at most {MAX_ROWS} rows"), layout));
+    }
+    Ok(())
 }
 
 /// Checks the outputs' layouts, and says whether any of them has an element to write.

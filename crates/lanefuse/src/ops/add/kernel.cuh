@@ -27,7 +27,8 @@ LF_DEVICE void for_each_piece(const Params& p, Work work) {
               all_threads = u64(block_count()) * THREADS;
     u64 piece = u64(block_index()) * THREADS + thread_index();
     for (; piece < p.rows * per_row; piece += all_threads) {
-        const u64 row = p.rows == 1 ? 0 : piece / per_row, column = (piece - row * per_row) * WIDTH;
+        const u32 row = p.rows == 1 ? 0 : piece / per_row;
+        const u64 column = (piece - row * per_row) * WIDTH;
         work(p.a.start<const T>(row) + column * p.a_step,
              p.b.start<const T>(row) + column * p.b_step, p.out.start<T>(row) + column,
              p.columns - column);

@@ -96,7 +96,8 @@ struct Params {
     indices: Rows,
     scratch: usize,
     counters: usize,
-    rows: u64,
+    first_row: u32,
+    rows: u32,
     columns: u32,
     k: u32,
     parts: u32,
@@ -119,7 +120,8 @@ impl Params {
             indices: operands.rows(INDICES),
             scratch: operands.scratch.address,
             counters: operands.scratch.counters,
-            rows: problem.rows as u64,
+            first_row: 0,
+            rows: problem.rows as u32,
             columns: problem.columns as u32,
             k: problem.k as u32,
             parts: 1,
@@ -133,8 +135,12 @@ impl Params {
 
 unsafe fn stream(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let kernel = Kernel::for_dtype(&STREAM_KERNELS, problem.dtype);
-    // SAFETY: the operands are valid for the problem, whose k the variant accepted.
-    unsafe { launcher.launch(kernel, problem.rows, &Params::new(problem, operands)) }
+    // A loop over rows in the kernel would cost it a register that it cannot spare.
+    (0..problem.rows).step_by(gpu::MAX_BLOCKS).try_for_each(|first_row| {
+        let params = Params { first_row: first_row as u32, ..Params::new(problem, operands) };
+        // SAFETY: the operands are valid for the problem, whose k the variant accepted.
+        unsafe { launcher.launch(kernel, problem.rows - first_row, &params) }
+    })
 }
 
 unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

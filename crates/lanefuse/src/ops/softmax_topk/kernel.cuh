@@ -29,7 +29,8 @@ struct Params {
     Rows indices;
     Entry* scratch;
     u32* counters;
-    u64 rows;
+    u32 first_row;
+    u32 rows;
     u32 columns;
     u32 k;
     u32 parts;
@@ -49,7 +50,7 @@ LF_DEVICE f32 selected_weight(const Params& p, const Entry* best, Mass mass) {
 }
 
 template <u32 BLOCK>
-LF_DEVICE void write_row(const Params& p, u64 row, const Entry* best, Mass mass) {
+LF_DEVICE void write_row(const Params& p, u32 row, const Entry* best, Mass mass) {
     if (wave_index() * WAVE >= p.k) return;
     f32 total = p.output == Output::RENORMALIZED ? selected_weight(p, best, mass) : mass.sum;
     if (!mass.is_distribution()) total = not_a_number();
@@ -77,7 +78,7 @@ struct Shared {
 
 // Puts the k best of the columns from `begin` to `end` in `best`, and returns those columns' mass.
 template <class T>
-LF_DEVICE Mass scan(const Params& p, Shared& shared, u64 row, u32 begin, u32 end, Entry* best) {
+LF_DEVICE Mass scan(const Params& p, Shared& shared, u32 row, u32 begin, u32 end, Entry* best) {
     const top_stream::Span<T> span(p.logits.start<const T>(row), begin, end);
     RunningMass mass{{}, p.exponent_scale};
     const u32 bound = top_stream::collect(shared.stash, shared.ranking, span, p.k, mass);
@@ -89,10 +90,8 @@ LF_DEVICE Mass scan(const Params& p, Shared& shared, u64 row, u32 begin, u32 end
 template <class T>
 LF_DEVICE void stream(const Params& p) {
     LF_SHARED Shared shared;
-    for (u64 row = block_index(); row < p.rows; row += block_count()) {
-        const Mass mass = scan<T>(p, shared, row, 0, p.columns, shared.best);
-        write_row<THREADS>(p, row, shared.best, mass);
-    }
+    const u32 row = p.first_row + block_index();
+    write_row<THREADS>(p, row, shared.best, scan<T>(p, shared, row, 0, p.columns, shared.best));
 }
 
 // Merges the parts of a row. Each is k entries, best first, and then a mass.
@@ -172,7 +171,7 @@ LF_DEVICE void baseline(const Params& p) {
     LF_SHARED Entry few[MAX_SORTED_IN_SHARED];
     Entry* best = p.k <= MAX_SORTED_IN_SHARED ? few : p.scratch + u64(block_index()) * p.k;
 
-    for (u64 row = block_index(); row < p.rows; row += block_count()) {
+    for (u32 row = block_index(); row < p.rows; row += block_count()) {
         const T* logits = p.logits.start<const T>(row);
         const Mass mass = plain_mass(p, block_mass, logits);
         const auto entry_at = [logits](u32 column) {

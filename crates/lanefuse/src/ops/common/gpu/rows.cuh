@@ -17,14 +17,14 @@ struct Rows {
     u64 inner_count;
     Axis inner[4];
 
+    // Rows are counted in 32 bits, since a 64-bit division is a subroutine that costs registers.
     template <class T>
-    LF_DEVICE T* start(u64 row) const {
+    LF_DEVICE T* start(u32 row) const {
         u64 offset = 0;
         LF_NO_UNROLL
         for (u32 axis = 0; axis < u32(inner_count); ++axis) {
-            const u64 outer = row / inner[axis].size;
-            offset += (row - outer * inner[axis].size) * inner[axis].step;
-            row = outer;
+            offset += row % u32(inner[axis].size) * inner[axis].step;
+            row /= u32(inner[axis].size);
         }
         return reinterpret_cast<T*>(address + offset + row * outer_step);
     }

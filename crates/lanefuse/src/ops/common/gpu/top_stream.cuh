@@ -130,14 +130,20 @@ struct Tile {
     LF_DEVICE Tile(const Span<T>& span, u32 start) : first(start + thread_index()) {
         count = smaller((span.vector_count + THREADS - 1 - first) / THREADS, LOADS);
         const Bytes16* own = span.vectors + first;
-        LF_UNROLL
-        for (u32 load = 0; load < LOADS; ++load) {
-            if (load < count) vectors[load] = load_once(own + load * THREADS);
+        if (count == LOADS) {
+            LF_UNROLL
+            for (u32 load = 0; load < LOADS; ++load)
+                vectors[load] = load_once(own + load * THREADS);
+        } else {
+            // All ones is NaN in every type, and no maximum takes notice of it.
+            LF_UNROLL
+            for (u32 load = 0; load < LOADS; ++load) {
+                vectors[load] = {{~0u, ~0u, ~0u, ~0u}};
+                if (load < count) vectors[load] = load_once(own + load * THREADS);
+            }
         }
         LF_UNROLL
-        for (u32 load = 0; load < LOADS; ++load) {
-            maxima[load] = load < count ? vector_max<T>(vectors[load]) : not_a_number();
-        }
+        for (u32 load = 0; load < LOADS; ++load) maxima[load] = vector_max<T>(vectors[load]);
     }
 
     LF_DEVICE f32 max_with(f32 largest) const {
@@ -150,7 +156,8 @@ struct Tile {
     LF_DEVICE void show_to(Observer& observer) const {
         LF_UNROLL
         for (u32 load = 0; load < LOADS; ++load) {
-            if (load < count) observer.template see<T>(vectors[load]);
+            if (load == count) break;
+            observer.template see<T>(vectors[load]);
         }
     }
 
