@@ -1,0 +1,60 @@
+// Where a thread is, and how it reaches memory and other threads. Blocks and grids have one axis.
+#pragma once
+
+namespace lf {
+
+LF_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+LF_DEVICE u32 lane_index() { return thread_index() % WAVE; }
+LF_DEVICE u32 wave_index() { return thread_index() / WAVE; }
+LF_DEVICE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+LF_DEVICE u32 block_count() {
+    return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x();
+}
+
+// The shared memory that the launch asked for, aligned to 16 bytes.
+LF_DEVICE u8* dynamic_shared() {
+    extern LF_SHARED __attribute__((aligned(16))) u8 lf_dynamic_shared[];
+    return lf_dynamic_shared;
+}
+
+// Barriers, which also order memory among the threads that meet.
+LF_DEVICE void block_sync() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+LF_DEVICE void wave_sync() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+// Relaxed atomics on shared or global memory. Each returns the value before it.
+#define LF_ATOMIC(operation, T)                                            \
+    LF_DEVICE T atomic_##operation(T* at, T value) {                       \
+        return __hip_atomic_fetch_##operation(at, value, __ATOMIC_RELAXED, \
+                                              __HIP_MEMORY_SCOPE_AGENT);   \
+    }
+LF_ATOMIC(add, u32)
+LF_ATOMIC(add, u64)
+LF_ATOMIC(max, u32)
+LF_ATOMIC(min, u32)
+#undef LF_ATOMIC
+
+// Adds one to a counter in global memory, with release and acquire across the device: whoever
+// arrives later sees what was written before this arrival.
+LF_DEVICE u32 atomic_arrive(u32* counter) {
+    return __hip_atomic_fetch_add(counter, 1u, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+// Loads aligned global memory that is read once, and that this launch does not write.
+LF_DEVICE Bytes16 load_once(const Bytes16* at) {
+    using Words = u32 __attribute__((ext_vector_type(4), may_alias));
+    // Naming the address space spares a flat load, which would also wait on shared memory.
+    using GlobalWords = const Words __attribute__((address_space(1)));
+    const Words got = __builtin_nontemporal_load((GlobalWords*)at);
+    return {{got.x, got.y, got.z, got.w}};
+}
+
+}  // namespace lf

@@ -1,0 +1,10 @@
+//! The lane header for AMD GPUs, as source text for hipRTC. Use it through `lanefuse`.
+
+/// Each header's name, as kernels include it, and its text. `lane.cuh` includes the others.
+pub const HEADERS: &[(&str, &str)] = &[
+    ("lane.cuh", include_str!("lane.cuh")),
+    ("lane_block.cuh", include_str!("lane_block.cuh")),
+    ("lane_dpp.cuh", include_str!("lane_dpp.cuh")),
+    ("lane_math.cuh", include_str!("lane_math.cuh")),
+    ("lane_wave.cuh", include_str!("lane_wave.cuh")),
+];
