@@ -1,0 +1,9 @@
+//! Tests of the simulator, and of AMD's lane header on it.
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod suite;
+
+fn main() {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), suite::trials()).exit();
+}
