@@ -41,7 +41,10 @@
 //! [`Device::submit`] overlaps work on a second stream. Choices and compilations are `tracing` events.
 
 // Ops declare things that only the tools or a GPU backend read. A full build finds what none does.
-#![cfg_attr(not(all(feature = "internals", feature = "cuda-backend")), allow(dead_code))]
+#![cfg_attr(
+    not(all(feature = "internals", feature = "cuda-backend", feature = "hip")),
+    allow(dead_code)
+)]
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("lanefuse keeps device addresses in a usize, so it needs a 64-bit target");

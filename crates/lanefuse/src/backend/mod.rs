@@ -4,6 +4,8 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda-backend")]
 pub(crate) mod cuda;
 pub(crate) mod gpu;
+#[cfg(feature = "hip")]
+pub(crate) mod hip;
 #[cfg(feature = "gpu")]
 pub(crate) mod library;
 pub(crate) mod select;

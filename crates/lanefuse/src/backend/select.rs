@@ -91,6 +91,8 @@ fn start(choice: Choice) -> Result<&'static dyn Backend, Obstacle> {
         Choice::Cpu(level) => Box::new(cpu::Cpu::open(level)?),
         #[cfg(feature = "cuda-backend")]
         Choice::Gpu(BackendKind::Cuda, ordinal) => Box::new(super::cuda::Cuda::open(ordinal)?),
+        #[cfg(feature = "hip")]
+        Choice::Gpu(BackendKind::Hip, ordinal) => Box::new(super::hip::Hip::open(ordinal)?),
         Choice::Gpu(kind, _) => {
             let cure = format!("build lanefuse with its `{kind}` feature");
             return Err(Obstacle::new(format!("this build has no {kind} backend"), cure));
@@ -116,6 +118,8 @@ pub fn survey() -> Vec<(String, Result<&'static super::DeviceInfo>)> {
         let count = match kind {
             #[cfg(feature = "cuda-backend")]
             BackendKind::Cuda => super::cuda::device_count(),
+            #[cfg(feature = "hip")]
+            BackendKind::Hip => super::hip::device_count(),
             _ => 0,
         };
         if count == 0 {

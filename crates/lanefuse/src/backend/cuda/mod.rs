@@ -14,7 +14,7 @@ use driver::{Driver, call};
 
 use super::gpu::loader::Loader;
 use super::gpu::program::Target;
-use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph};
+use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph, log_failure};
 use super::select::Obstacle;
 use super::{Backend, DeviceInfo, RawEvent, RawStream};
 use crate::error::{Error, Result};
@@ -65,13 +65,6 @@ macro_rules! in_context {
         // SAFETY: the trait's caller vouches for handles and addresses. The rest point to locals.
         $cuda.context.enter(|| unsafe { $calls })
     };
-}
-
-/// For releases, whose failure nobody can act on: the next call reports the state of the device.
-fn log_failure(outcome: Result<()>) {
-    if let Err(error) = outcome {
-        tracing::debug!("{error}");
-    }
 }
 
 impl Backend for Cuda {

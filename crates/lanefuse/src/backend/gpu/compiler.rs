@@ -31,6 +31,8 @@ struct Getter {
 pub struct Compiler {
     prefix: &'static str,
     version: (c_int, c_int),
+    /// What else decides its output, where the version does not tell.
+    build: Option<String>,
     create: unsafe extern "C" fn(*mut Handle, Text, Text, c_int, *const Text, *const Text) -> c_int,
     compile: unsafe extern "C" fn(Handle, c_int, *const Text) -> c_int,
     destroy: unsafe extern "C" fn(*mut Handle) -> c_int,
@@ -61,6 +63,7 @@ impl Compiler {
             Ok(Self {
                 prefix,
                 version,
+                build: None,
                 create: library.function(&format!("{prefix}CreateProgram"))?,
                 compile: library.function(&format!("{prefix}CompileProgram"))?,
                 destroy: library.function(&format!("{prefix}DestroyProgram"))?,
@@ -71,6 +74,10 @@ impl Compiler {
         }
     }
 
+    pub(crate) fn with_build(self, build: String) -> Self {
+        Self { build: Some(build), ..self }
+    }
+
     /// The major and minor version.
     pub fn version(&self) -> (i32, i32) {
         self.version
@@ -78,7 +85,8 @@ impl Compiler {
 
     /// The name and version, such as `nvrtc 13.0`.
     pub fn identity(&self) -> String {
-        format!("{} {}.{}", self.prefix, self.version.0, self.version.1)
+        let build = self.build.as_ref().map(|build| format!(" ({build})")).unwrap_or_default();
+        format!("{} {}.{}{build}", self.prefix, self.version.0, self.version.1)
     }
 
     /// Compiles a program to machine code.

@@ -69,6 +69,13 @@ pub(crate) trait Gpu: Backend {
     unsafe fn destroy_graph(&self, graph: RawGraph);
 }
 
+/// For releases, whose failure nobody can act on: the next call reports the state of the device.
+pub(crate) fn log_failure(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::debug!("{error}");
+    }
+}
+
 /// Loads kernels on all of the host's cores.
 pub(crate) fn load_all(gpu: &dyn Gpu, kernels: &[&'static Kernel]) -> Result<()> {
     let first_error = std::sync::OnceLock::new();
