@@ -55,11 +55,19 @@ def time_lanefuse(binary: Path, ops: Sequence[str], device: str) -> list[Row]:
     environment = {"LANEFUSE_BACKEND": device} | dict(os.environ)
     command = [str(binary.resolve()), "bench", *ops, "--json"]
     finished = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
-    if finished.returncode != 0:
+    # A variant with a wrong result fails the command, but the other rows still come.
+    if not finished.stdout:
         error = f"exited with {finished.returncode}"
         return [Row(op, "all", "lanefuse", error=error, ours=True) for op in ops]
     return [
-        Row(row["op"], row["shape"], f"lanefuse {row['variant']}", row["time_us"], ours=True)
+        Row(
+            row["op"],
+            row["shape"],
+            f"lanefuse {row['variant']}",
+            row["time_us"],
+            row["failure"],
+            ours=True,
+        )
         for row in json.loads(finished.stdout)["results"]
         if row["chosen"]
     ]

@@ -7,10 +7,18 @@ from torch import Tensor
 
 from harness import DTYPES, Peer, Problem, Setup, Tensors
 
-SHAPES = {
-    "cuda": [("f32", 1, 4096), ("f32", 16384, 768), ("bf16", 16384, 768)],
-    "cpu": [("f32", 1, 4096), ("f32", 16384, 768), ("bf16", 16384, 768)],
-}
+# The type, a's shape and b's.
+SHAPES = [
+    ("bf16", [1, 4096], [1, 4096]),
+    ("bf16", [16384, 768], [16384, 768]),
+    ("bf16", [16384, 768], [768]),
+    ("f32", [4096, 4096], [4096, 4096]),
+]
+
+
+def add_into(a: Tensor, b: Tensor, out: Tensor) -> Tensors:
+    """The output is given, as lanefuse's is: a fresh one would add page faults to the time."""
+    return [torch.add(a, b, out=out)]
 
 
 def check(inputs: Tensors, outputs: Tensors) -> None:
@@ -18,21 +26,13 @@ def check(inputs: Tensors, outputs: Tensors) -> None:
     torch.testing.assert_close(outputs[0], (a.double() + b.double()).to(a.dtype))
 
 
-def problem(setup: Setup, dtype: str, rows: int, columns: int) -> Problem:
-    def random() -> Tensor:
-        return torch.randn(rows, columns, device=setup.device, dtype=DTYPES[dtype])
+def problem(setup: Setup, dtype: str, a: list[int], b: list[int]) -> Problem:
+    def make_inputs() -> Tensors:
+        return [torch.randn(shape, device=setup.device, dtype=DTYPES[dtype]) for shape in [a, b, a]]
 
-    def add_into(a: Tensor, b: Tensor, out: Tensor) -> Tensors:
-        return [torch.add(a, b, out=out)]
-
-    # The output is given and rotates too: a fresh one would add page faults to the peer's time.
-    return Problem(
-        label=f"{dtype} {rows}x{columns}",
-        make_inputs=lambda: [random(), random(), random()],
-        check=check,
-        peers=[Peer("torch.add", lambda: add_into)],
-    )
+    sizes = " + ".join("x".join(map(str, shape)) for shape in ([a] if a == b else [a, b]))
+    return Problem(f"{dtype} {sizes}", make_inputs, check, [Peer("torch.add", lambda: add_into)])
 
 
 def problems(setup: Setup) -> Iterator[Problem]:
-    return (problem(setup, *shape) for shape in SHAPES[setup.device])
+    return (problem(setup, *shape) for shape in SHAPES)

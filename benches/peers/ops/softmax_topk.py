@@ -15,7 +15,7 @@ SHAPES = {
         *(("f32", rows, vocabulary) for vocabulary in VOCABULARIES for rows in [1, 64, 4096]),
         *(("bf16", 4096, vocabulary) for vocabulary in VOCABULARIES),
     ],
-    "cpu": [("f32", rows, 50257) for rows in [1, 64, 1000]],
+    "cpu": [("f32", rows, 50257) for rows in [1, 64, 512, 1000]],
 }
 CHECKED_ROWS = 64
 
