@@ -1,0 +1,47 @@
+//! The subcommands, one a module.
+
+mod bench;
+mod check;
+mod devices;
+mod ops;
+mod run;
+
+use anyhow::Result;
+use lanefuse::Device;
+use serde_json::{Value, json};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List each backend: what was found, or why not and what to install
+    Devices(devices::Devices),
+    /// List each op's tensors, options and variants
+    Ops(ops::Ops),
+    /// Run one op on the tensors in a file
+    #[command(subcommand, subcommand_value_name = "OP", subcommand_help_heading = "Ops")]
+    #[command(disable_help_subcommand = true)]
+    Run(run::Run),
+    /// Check every variant against its op's reference, on this machine's device
+    Check(check::Check),
+    /// Time the baseline and the chosen variant against the floor
+    Bench(bench::Bench),
+}
+
+impl Command {
+    pub fn execute(self) -> Result<()> {
+        match self {
+            Self::Devices(command) => command.execute(),
+            Self::Ops(command) => command.execute(),
+            Self::Run(command) => command.execute(),
+            Self::Check(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
+        }
+    }
+}
+
+fn describe(device: &Device) -> String {
+    format!("{device} ({})", device.name())
+}
+
+fn describe_in_json(device: &Device) -> Value {
+    json!({ "backend": device.to_string(), "name": device.name() })
+}

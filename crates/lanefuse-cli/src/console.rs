@@ -1,0 +1,94 @@
+//! Results on standard output; notes, the library's events and progress on standard error.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{env, mem};
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use lanefuse::internals::check::Progress;
+use tracing::level_filters::LevelFilter;
+
+use crate::names::hyphenated;
+
+const LOG_VARIABLE: &str = "LANEFUSE_LOG";
+
+/// Owns the progress bar, so that a line can be printed above it.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Prints a result. A reader that has left, as `head` does, is no error.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    print(format_args!("{value:#}\n"))
+}
+
+/// Prints a line that is not a result.
+pub fn note(line: impl Display) {
+    // If standard error is gone, there is nowhere to say so.
+    let _ = Stderr.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Shows the library's warnings, and more for each `-v` or as `LANEFUSE_LOG` says.
+pub fn show_events(verbosity: u8) -> Result<()> {
+    let level = match (verbosity, env::var(LOG_VARIABLE).unwrap_or_default().trim()) {
+        (0, "") => LevelFilter::WARN,
+        (0, name) => name.parse().map_err(|_| {
+            anyhow!("{LOG_VARIABLE} is `{name}`; it takes off, error, warn, info, debug or trace")
+        })?,
+        (1, _) => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(|| Stderr)
+        .with_target(false)
+        .without_time()
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+/// Runs a job that reports its progress: as a bar on a terminal, and else as a line for each op.
+pub fn with_progress<T>(job: impl FnOnce(&mut dyn FnMut(Progress)) -> T) -> T {
+    let style = ProgressStyle::with_template("{elapsed:>3} [{bar:24}] {pos}/{len} {wide_msg}")
+        .expect("the template is valid")
+        .progress_chars("=> ");
+    let bar = BARS.add(ProgressBar::new(0).with_style(style).with_message("preparing"));
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(250));
+    }
+    let mut last_op = "";
+    let result = job(&mut |Progress { done, total, op, case }| {
+        tracing::debug!(op, case, "next case");
+        if bar.is_hidden() && mem::replace(&mut last_op, op) != op {
+            note(format_args!("[{done}/{total}] {}", hyphenated(op)));
+        }
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+        bar.set_message(format!("{} {case}", hyphenated(op)));
+    });
+    bar.finish_and_clear();
+    result
+}
+
+/// Standard error, with the progress bar moved out of the way.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

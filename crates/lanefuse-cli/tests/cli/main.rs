@@ -1,0 +1,7 @@
+//! The `lanefuse` binary, run as a user runs it.
+
+mod bad_input;
+mod fixtures;
+mod reports;
+mod run;
+mod support;
