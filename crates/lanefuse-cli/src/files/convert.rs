@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use safetensors::Dtype;
 
 use super::stored::byte_count;
-use super::{HostTensor, StoredTensor, types};
+use super::{LoadedTensor, StoredTensor, types};
 
 const _: () = assert!(cfg!(target_endian = "little"), "files are mapped as little-endian");
 
@@ -24,7 +24,7 @@ fn is_transposed(stored: &StoredTensor) -> bool {
     stored.fortran_order && stored.shape.iter().filter(|&&length| length > 1).count() > 1
 }
 
-pub fn copy(stored: &StoredTensor, bytes: &[u8]) -> Result<HostTensor> {
+pub fn copy(stored: &StoredTensor, bytes: &[u8]) -> Result<LoadedTensor> {
     let dtype = types::loaded(stored.dtype)?;
     let length = byte_count(types::stored(dtype)?, &stored.shape)?;
     // Unlike a `Vec<u8>`, a map is aligned for every type, and running out of memory is an error.
@@ -42,7 +42,7 @@ pub fn copy(stored: &StoredTensor, bytes: &[u8]) -> Result<HostTensor> {
         }
     });
     let map = Arc::new(map.make_read_only()?);
-    Ok(HostTensor { dtype, shape: stored.shape.clone(), note, map, range: 0..length })
+    Ok(LoadedTensor { dtype, shape: stored.shape.clone(), note, map, range: 0..length })
 }
 
 /// Fills the target, and counts the finite values that overflowed on the way.

@@ -39,7 +39,7 @@ pub struct TensorFile {
 }
 
 /// Row-major, aligned elements of a type that ops take.
-pub struct HostTensor {
+pub struct LoadedTensor {
     pub dtype: DType,
     pub shape: Vec<usize>,
     /// What the user should know about a change of type.
@@ -48,7 +48,7 @@ pub struct HostTensor {
     range: Range<usize>,
 }
 
-impl HostTensor {
+impl LoadedTensor {
     pub fn bytes(&self) -> &[u8] {
         &self.map[self.range.clone()]
     }
@@ -70,10 +70,10 @@ impl TensorFile {
     }
 
     /// One of this file's tensors: the mapped bytes if ops can use them as they are, else a copy.
-    pub fn load(&self, stored: &StoredTensor) -> Result<HostTensor> {
+    pub fn load(&self, stored: &StoredTensor) -> Result<LoadedTensor> {
         let bytes = &self.map[stored.range.clone()];
         if convert::is_usable_in_place(stored, bytes) {
-            return Ok(HostTensor {
+            return Ok(LoadedTensor {
                 dtype: types::loaded(stored.dtype)?,
                 shape: stored.shape.clone(),
                 note: None,

@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use tempfile::{NamedTempFile, tempdir};
 
-use super::{HostTensor, Output, TensorFile, types, write_safetensors};
+use super::{LoadedTensor, Output, TensorFile, types, write_safetensors};
 
 fn npy(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
     let length = (header.len() as u32).to_le_bytes();
@@ -39,7 +39,7 @@ fn open(content: &[u8]) -> Result<TensorFile> {
     TensorFile::open(file.path())
 }
 
-fn load(content: &[u8]) -> Result<Vec<HostTensor>> {
+fn load(content: &[u8]) -> Result<Vec<LoadedTensor>> {
     let file = open(content)?;
     file.tensors().iter().map(|stored| file.load(stored)).collect()
 }

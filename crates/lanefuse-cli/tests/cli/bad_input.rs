@@ -10,7 +10,8 @@ fn usage_errors_exit_with_2() {
     for (arguments, cause) in [
         ("", "Usage"),
         ("run", "softmax-topk"),
-        ("run softmax in.safetensors", "softmax-topk"),
+        ("run nonsense in.safetensors --k 1", "softmax-topk"),
+        ("run softmax-topk in.safetensors --k 1 -o out.npy", "safetensors"),
         ("run softmax-topk --k 1", "INPUT"),
         ("run softmax-topk in.safetensors", "--k"),
         ("run softmax-topk in.safetensors --k two", "--k"),
@@ -107,6 +108,14 @@ fn tensors_that_do_not_fit_the_op_are_named() {
     ] {
         folder.run(&format!("run softmax-topk {name} --k 1")).fails(1, &[cause]);
     }
+}
+
+#[test]
+fn an_output_beyond_all_memory_is_an_error() {
+    let (folder, side) = (Folder::new(), 1 << 23);
+    let zeros = vec![0.0; side];
+    folder.write_f32("in", &[("a", &[side, 1], &zeros), ("b", &[side], &zeros)]);
+    folder.run("run add in").fails(1, &["out of memory"]);
 }
 
 #[test]

@@ -7,17 +7,17 @@ use lanefuse::internals::{Role, Spec, TensorSpec};
 use lanefuse::{BackendKind, Device, Layout, Tensor, View};
 
 use crate::console;
-use crate::files::{HostTensor, StoredTensor, TensorFile};
+use crate::files::{LoadedTensor, StoredTensor, TensorFile};
 use crate::names::{hyphenated, list};
 
 /// An input where the device can read it.
 pub enum Input {
-    Mapped(HostTensor),
+    Mapped(LoadedTensor),
     Uploaded(Tensor),
 }
 
 impl Input {
-    fn new(device: &Device, host: HostTensor) -> Result<Self> {
+    fn new(device: &Device, host: LoadedTensor) -> Result<Self> {
         Ok(match device.kind() {
             BackendKind::Cpu => Self::Mapped(host),
             _ => Self::Uploaded(Tensor::from_bytes(device, host.dtype, host.bytes(), &host.shape)?),

@@ -4,9 +4,11 @@ mod inputs;
 mod options;
 mod preview;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 use lanefuse::internals::{AnyOp, HostTensor, OPS, Request, Role, Spec, Value};
@@ -31,7 +33,7 @@ struct Common {
     input: PathBuf,
 
     /// Write the outputs to this safetensors file, instead of printing their first rows
-    #[arg(id = "OUT", short = 'o')]
+    #[arg(id = "OUT", short = 'o', value_parser = PathBufValueParser::new().try_map(output_path))]
     out: Option<PathBuf>,
 
     /// Force this variant
@@ -89,8 +91,24 @@ fn subcommand(spec: &Spec) -> Command {
         .args(spec.options.iter().map(options::argument))
 }
 
+fn unknown_op(name: &str) -> clap::Error {
+    let known: Vec<_> = OPS.iter().map(|op| hyphenated(op.spec().name)).collect();
+    let message = format!("there is no op `{name}`; the ops are {}", known.join(", "));
+    clap::Error::raw(ErrorKind::InvalidSubcommand, message)
+}
+
+/// A name that promises another format would mislead whoever opens the file.
+fn output_path(path: PathBuf) -> Result<PathBuf, &'static str> {
+    match path.extension().and_then(OsStr::to_str) {
+        Some("npy" | "npz") => Err("outputs are written as safetensors; name it *.safetensors"),
+        _ => Ok(path),
+    }
+}
+
 impl Subcommand for Run {
     fn augment_subcommands(command: Command) -> Command {
+        // An unknown op gets through to `from_arg_matches`, whose error lists the known ones.
+        let command = command.allow_external_subcommands(true);
         command.subcommands(OPS.iter().map(|op| subcommand(op.spec())))
     }
 
@@ -105,8 +123,8 @@ impl Subcommand for Run {
 
 impl FromArgMatches for Run {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let chosen = matches.subcommand().and_then(|(name, rest)| Some((op_named(name)?, rest)));
-        let (op, matches) = chosen.ok_or_else(|| clap::Error::new(ErrorKind::MissingSubcommand))?;
+        let (name, matches) = matches.subcommand().unwrap_or(("", matches));
+        let op = op_named(name).ok_or_else(|| unknown_op(name))?;
         let options = op.spec().options.iter().map(|it| options::value(it, matches)).collect();
         Ok(Self { op, options, common: Common::from_arg_matches(matches)? })
     }

@@ -48,7 +48,8 @@ fn element(dtype: DType, bytes: &[u8]) -> String {
         DType::I32 => read::<i32>(bytes).to_string(),
         DType::U32 => read::<u32>(bytes).to_string(),
         DType::I64 => read::<i64>(bytes).to_string(),
-        _ => bytes.iter().rev().map(|byte| format!("{byte:02x}")).collect(),
+        DType::U8 => bytes[0].to_string(),
+        _ => bytes.iter().rev().map(|byte| format!("{byte:02X}")).collect(),
     }
 }
 
