@@ -1,0 +1,58 @@
+//! The checks that run the product: natively, and on emulated hardware.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::setup::QEMU;
+use crate::shell::{Run, cargo_metadata, command};
+
+const REQUIRE: &str = "LANEFUSE_REQUIRE";
+const QUICK: &str = "LANEFUSE_TEST_QUICK";
+const BACKEND: &str = "LANEFUSE_BACKEND";
+
+const MAIN_COMMAND: &str =
+    "cargo run --release -- run softmax-topk samples/gpt2-logits.safetensors --k 5";
+
+pub fn workspace() -> Result<()> {
+    command("cargo test --workspace").env(REQUIRE, requirements()).env_remove(BACKEND).run()
+}
+
+/// What `setup` installs and what the hardware offers. The library is not asked, since a fault in
+/// its detection would then excuse the tests that show it.
+fn requirements() -> String {
+    let mut required = vec!["cpu:portable", "nvrtc", "hiprtc", "rocprim", "sim"];
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::is_x86_feature_detected as has;
+        required.extend((has!("avx2") && has!("fma") && has!("f16c")).then_some("cpu:avx2"));
+        required.extend((has!("avx512bw") && has!("avx512vl")).then_some("cpu:avx512"));
+    }
+    required.extend(Path::new("/dev/nvidiactl").exists().then_some("cuda"));
+    let asked_for = std::env::var(REQUIRE).ok();
+    required.extend(asked_for.as_deref());
+    required.join(",")
+}
+
+pub fn examples() -> Result<()> {
+    command(MAIN_COMMAND).run()?;
+    let metadata = cargo_metadata()?;
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    let examples: Vec<_> = (packages.filter_map(|package| package["targets"].as_array()).flatten())
+        .filter(|target| target["kind"][0] == "example")
+        .filter_map(|target| target["name"].as_str())
+        .collect();
+    ensure!(!examples.is_empty(), "cargo lists no example");
+    examples.iter().try_for_each(|name| command("cargo run --quiet --example").arg(name).run())
+}
+
+/// An AVX instruction outside the AVX entry points is illegal there, and ends the program.
+pub fn on_old_cpu() -> Result<()> {
+    ensure!(cfg!(target_arch = "x86_64"), "this check needs an x86-64 build");
+    let runner = ("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", format!("{QEMU} -cpu Nehalem"));
+    command("cargo test --workspace --test conformance")
+        .envs([runner.clone()])
+        .envs([(BACKEND, "cpu"), (QUICK, "1")])
+        .run()?;
+    command(MAIN_COMMAND).envs([runner]).env(BACKEND, "cpu").run()
+}

@@ -1,0 +1,45 @@
+//! What a contributor runs: installing tools, the checks of CI, and compiling ahead of time.
+
+mod checks;
+mod kernels;
+mod setup;
+mod shell;
+mod tools;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::tools::Tools;
+
+/// Tasks for work on lanefuse. docs/contributing.md describes them.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install the compilers, linters and emulator that the checks use
+    Setup,
+    /// Print shell commands that make those tools visible: eval "$(cargo xtask env)"
+    Env,
+    /// Run the checks of CI
+    Check(checks::Options),
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    let tools = Tools::locate()?;
+    // SAFETY: no other thread has been started.
+    unsafe { tools.enter() }?;
+    match task {
+        Task::Setup => setup::run(&tools)?,
+        Task::Env => print!("{}", tools.shell_exports()?),
+        Task::Check(options) => checks::run(&options)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
