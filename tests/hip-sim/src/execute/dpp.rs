@@ -10,6 +10,7 @@ pub(super) enum Source {
     Unsupported,
 }
 
+#[inline(always)]
 pub(super) fn source(control: usize, lane: usize, wave: usize) -> Source {
     let (row, place, amount) = (lane / ROW * ROW, lane % ROW, control % ROW);
     let only_if =

@@ -1,11 +1,12 @@
-//! Turns a signal raised by a kernel into a stop, so that the launch fails and the process lives.
+//! Turns a signal raised by a kernel into trouble, so that the launch fails and the process lives.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr};
 
-use super::thread::{STATE, Stop};
+use super::fiber::Fiber;
+use super::round::{ROUND, Trouble};
 
 const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
@@ -48,14 +49,15 @@ fn host_thread() -> u64 {
 }
 
 extern "C" fn handle(signal: c_int, info: &libc::siginfo_t, context: *mut c_void) {
-    if LAUNCHER.load(Ordering::Relaxed) != host_thread() || STATE.scheduler.get().0.is_null() {
+    // SAFETY: these signals carry an address.
+    let trouble = Trouble::Signal { signal, address: unsafe { info.si_addr() } as usize };
+    let is_launching = LAUNCHER.load(Ordering::Relaxed) == host_thread();
+    let Some(Fiber(scheduler)) = is_launching.then(|| ROUND.abandon(trouble)).flatten() else {
         return step_aside(signal);
-    }
-    // SAFETY: these signals carry an address, and `context` is the interrupted thread's. Giving it
-    // the scheduler's stack and the address on top of that is what `switch` does.
+    };
+    // SAFETY: `context` is the interrupted thread's. Giving it the scheduler's stack and the
+    // address on top of that is what `switch` does.
     unsafe {
-        STATE.stop.set(Stop::Signal { signal, address: info.si_addr() as usize });
-        let scheduler = STATE.scheduler.get().0;
         let registers = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
         registers[libc::REG_RIP as usize] = scheduler.read() as i64;
         registers[libc::REG_RSP as usize] = scheduler.add(1) as i64;

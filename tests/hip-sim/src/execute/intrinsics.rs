@@ -5,7 +5,8 @@
 use std::arch::asm;
 
 use super::dpp::{self, ROW, Source};
-use super::thread::{DispatchPacket, HiddenArguments, STATE, Stop};
+use super::round::{ROUND, Stop};
+use super::thread::{DispatchPacket, HiddenArguments, STATE};
 
 pub(crate) struct Model {
     /// The name after `llvm.amdgcn.`.
@@ -72,7 +73,7 @@ fn trap() -> ! {
 }
 
 extern "C" fn thread_index() -> u32 {
-    STATE.thread.get() as u32
+    ROUND.thread() as u32
 }
 
 extern "C" fn block_index() -> u32 {
@@ -88,7 +89,7 @@ extern "C" fn hidden_arguments() -> *const HiddenArguments {
 }
 
 fn count_lanes_before(mask: u64) -> u32 {
-    (mask & ((1 << STATE.lane.get()) - 1)).count_ones()
+    (mask & ((1 << ROUND.lane()) - 1)).count_ones()
 }
 
 extern "C" fn count_low_lanes_before(mask: u32, sum: u32) -> u32 {
@@ -145,11 +146,11 @@ extern "C" fn unchanged(value: u32) -> u32 {
 }
 
 extern "C" fn block_barrier(site: u32) {
-    STATE.suspend(Stop::Barrier { site });
+    ROUND.wait_at(Stop::BlockBarrier { site });
 }
 
 extern "C" fn wave_barrier(site: u32) {
-    STATE.suspend(Stop::WaveBarrier { site });
+    ROUND.wait_at(Stop::WaveBarrier { site });
 }
 
 extern "C" fn ballot(site: u32, vote: Bit) -> u64 {
@@ -172,7 +173,7 @@ extern "C" fn read_first_lane(site: u32, value: u32) -> u32 {
 
 extern "C" fn write_lane(site: u32, value: u32, target: u32, old: u32) -> u32 {
     let value = STATE.exchange(site, target, value)[0].get();
-    if STATE.lane.get() == target as usize { value } else { old }
+    if ROUND.lane() == target as usize { value } else { old }
 }
 
 extern "C" fn backward_permute(site: u32, byte_address: u32, value: u32) -> u32 {
@@ -187,7 +188,7 @@ extern "C" fn swizzle(site: u32, value: u32, pattern: u32) -> u32 {
     }
     let lanes = STATE.exchange(site, 0, value);
     let [and, or, xor] = [0, 5, 10].map(|shift| (pattern as usize >> shift) % 32);
-    let lane = STATE.lane.get();
+    let lane = ROUND.lane();
     lanes[lane / 32 * 32 + ((lane & and | or) ^ xor)].get()
 }
 
@@ -201,7 +202,7 @@ extern "C" fn update_dpp(
     zero_fill: Bit,
 ) -> u32 {
     let lanes = STATE.exchange(site, 0, value);
-    let lane = STATE.lane.get();
+    let lane = ROUND.lane();
     let enabled = (rows >> (lane / ROW)) & (banks >> (lane % ROW / 4)) & 1 == 1;
     match dpp::source(control as usize, lane, lanes.len()) {
         Source::Unsupported => trap(),
@@ -225,7 +226,7 @@ extern "C" fn move_dpp(
 
 extern "C" fn permute_across_rows(site: u32, _old: u32, value: u32, low: u32, high: u32) -> u32 {
     let lanes = STATE.exchange(site, 0, value);
-    let lane = STATE.lane.get();
+    let lane = ROUND.lane();
     let places = u64::from(high) << 32 | u64::from(low);
     let place = (places >> (lane % ROW * 4)) as usize % ROW;
     lanes[(lane ^ ROW) / ROW * ROW + place].get()

@@ -5,15 +5,17 @@ mod fault;
 mod fiber;
 mod intrinsics;
 mod lds;
+mod round;
 mod thread;
 
 use crate::device::{MAX_BLOCK_THREADS, Order};
 use crate::error::{Code, Error, Result, ensure};
 use crate::memory::Memory;
 use crate::retarget::HostKernel;
-use fiber::{Fiber, Stacks};
+use fiber::Stacks;
 use lds::Lds;
-use thread::{STATE, Stop};
+use round::{ROUND, Stop, Trouble};
+use thread::STATE;
 
 pub(crate) use intrinsics::MODELS;
 
@@ -24,15 +26,13 @@ pub(crate) struct Grid {
     pub dynamic_lds_bytes: usize,
 }
 
-/// The right to run kernels. There is one, so whoever holds it may use [`STATE`].
+/// The right to run kernels. There is one, so whoever holds it may use [`STATE`] and [`ROUND`].
 pub(crate) struct Machine {
     stacks: Stacks,
 }
 
 impl Machine {
     pub(crate) fn new() -> Result<Self> {
-        let capable = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-        ensure!(capable, NotSupported, "the simulator needs a CPU with AVX2 and FMA");
         fault::install_handler();
         Ok(Self { stacks: Stacks::new(MAX_BLOCK_THREADS)? })
     }
@@ -49,15 +49,11 @@ impl Machine {
         let lds = Lds::new(kernel, grid.dynamic_lds_bytes);
         let _watch = fault::Watch::this_thread();
         STATE.begin_launch(kernel, grid, arguments.0.as_ptr());
-        let mut block = Block { kernel, order, memory, threads: Vec::with_capacity(grid.threads) };
+        let block = Block { kernel, threads: grid.threads, order, memory };
         let outcome = order.of(grid.blocks).try_for_each(|index| {
             STATE.block.set(index);
             lds.poison();
-            block.threads.clear();
-            block
-                .threads
-                .extend((0..grid.threads).map(|at| Some(self.stacks.fiber(at, thread::main))));
-            block.run()
+            block.run(&mut self.stacks)
         });
         let (name, overrun) = (&kernel.name, memory.take_overrun());
         outcome?;
@@ -92,70 +88,67 @@ impl ArgumentBlock {
 
 struct Block<'a> {
     kernel: &'a HostKernel,
+    threads: usize,
     order: Order,
     memory: &'a Memory,
-    /// `None` for a thread that has returned.
-    threads: Vec<Option<Fiber>>,
 }
 
 impl Block<'_> {
-    fn run(&mut self) -> Result {
-        let waves = self.threads.len().div_ceil(self.kernel.wave);
-        while self.threads.iter().any(Option::is_some) {
-            for wave in self.order.of(waves) {
-                loop {
-                    match self.step(wave * self.kernel.wave)? {
-                        Stop::Exchange { .. } => STATE.publish_offers(),
-                        Stop::WaveBarrier { .. } => {}
-                        _ => break,
-                    }
-                }
+    fn run(&self, stacks: &mut Stacks) -> Result {
+        let wave = self.kernel.wave;
+        // For each wave, the lanes that have not returned.
+        let mut live = vec![0u64; self.threads.div_ceil(wave)];
+        for (index, lanes) in live.iter_mut().enumerate() {
+            for thread in index * wave..self.threads.min((index + 1) * wave) {
+                ROUND.spawn(thread, stacks.fiber(thread, thread::main));
+                *lanes = *lanes << 1 | 1;
+            }
+        }
+        while live.iter().any(|&lanes| lanes != 0) {
+            for index in self.order.of(live.len()) {
+                self.run_to_barrier(index * wave, &mut live[index])?;
             }
         }
         Ok(())
     }
 
-    /// Runs each lane of the wave that starts at thread `first` to its next stop, which they must
-    /// share. Threads that have returned may be absent from a barrier, but not from an exchange.
-    fn step(&mut self, first: usize) -> Result<Stop> {
-        let lanes = self.kernel.wave.min(self.threads.len() - first);
-        let (mut shared, mut leader, mut arrived) = (Stop::Returned, first, 0);
-        for lane in self.order.of(lanes) {
-            let thread = first + lane;
-            let Some(fiber) = &mut self.threads[thread] else { continue };
-            match STATE.resume(fiber, thread, lane) {
-                Stop::Returned => self.threads[thread] = None,
-                Stop::Signal { signal, address } => return Err(self.crash(thread, signal, address)),
-                stop if arrived == 0 => (shared, leader, arrived) = (stop, thread, 1),
-                stop if stop == shared => arrived += 1,
-                stop => return Err(self.divergence(leader, shared, thread, stop)),
+    fn run_to_barrier(&self, first_thread: usize, live: &mut u64) -> Result {
+        let wave = self.kernel.wave;
+        loop {
+            // SAFETY: `run` spawned these lanes, and any trouble ends the launch.
+            let stop = unsafe { ROUND.run(first_thread, live, self.order) };
+            match stop.map_err(|trouble| self.explain(trouble))? {
+                None | Some(Stop::BlockBarrier { .. }) => return Ok(()),
+                Some(Stop::WaveBarrier { .. }) => {}
+                Some(_) if live.count_ones() as usize == wave => STATE.publish_offers(),
+                Some(exchange) => {
+                    let thread = first_thread + live.trailing_zeros() as usize;
+                    let what =
+                        format!("is at {exchange} with only {} of {wave} lanes", live.count_ones());
+                    return Err(self.error(Code::LaunchFailure, thread, &what));
+                }
             }
-        }
-        match shared {
-            Stop::Exchange { .. } if arrived < self.kernel.wave => {
-                let wave = self.kernel.wave;
-                let what = format!("is at {shared} with only {arrived} of {wave} lanes");
-                Err(self.error(Code::LaunchFailure, leader, &what))
-            }
-            _ => Ok(shared),
         }
     }
 
     #[cold]
-    fn divergence(&self, leader: usize, expected: Stop, thread: usize, stop: Stop) -> Error {
-        let what = format!("diverged: it is at {stop}, but thread {leader} is at {expected}");
-        self.error(Code::LaunchFailure, thread, &what)
-    }
-
-    #[cold]
-    fn crash(&self, thread: usize, signal: i32, address: usize) -> Error {
-        let (code, what) = match (signal, address) {
-            (libc::SIGFPE, _) => (Code::LaunchFailure, "divided by zero".into()),
-            (libc::SIGILL, _) => (Code::LaunchFailure, "trapped".into()),
-            (_, 0) => (Code::IllegalAddress, "used a null, wild or misaligned pointer".into()),
-            _ => (Code::IllegalAddress, format!("touched {}", self.memory.describe(address))),
+    fn explain(&self, trouble: Trouble) -> Error {
+        let (code, what) = match trouble {
+            Trouble::Diverged { to, from } => {
+                (Code::LaunchFailure, format!("diverged: it is at {to}, but others are at {from}"))
+            }
+            Trouble::Signal { signal: libc::SIGFPE, .. } => {
+                (Code::LaunchFailure, "divided by zero".into())
+            }
+            Trouble::Signal { signal: libc::SIGILL, .. } => (Code::LaunchFailure, "trapped".into()),
+            Trouble::Signal { address: 0, .. } => {
+                (Code::IllegalAddress, "used a null, wild or misaligned pointer".into())
+            }
+            Trouble::Signal { address, .. } => {
+                (Code::IllegalAddress, format!("touched {}", self.memory.describe(address)))
+            }
         };
-        self.error(code, thread, &what)
+        self.error(code, ROUND.thread(), &what)
     }
 
     #[cold]
