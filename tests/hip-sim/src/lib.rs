@@ -36,5 +36,5 @@ mod runtime;
 mod stream;
 
 pub use device::{Architecture, Device, Order};
-pub use retarget::TOOLS;
+pub use retarget::check_host;
 pub use runtime::install_devices;

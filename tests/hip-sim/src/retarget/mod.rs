@@ -12,7 +12,7 @@ use crate::code_object::Signature;
 use crate::error::{Code, Result};
 use crate::execute::MODELS;
 
-pub use toolchain::TOOLS;
+pub use toolchain::check_host;
 
 /// Bytes after each variable in shared memory. A write there is an error.
 pub(crate) const MOAT_BYTES: usize = 4096;

@@ -3,7 +3,7 @@
 use super::MOAT_BYTES;
 use crate::code_object::Signature;
 use crate::device::MAX_LDS_BYTES;
-use crate::error::{Code, Result, ensure};
+use crate::error::{Code, Error, Result, ensure};
 use crate::execute::MODELS;
 
 const INTRINSIC: &str = "@llvm.amdgcn.";
@@ -164,6 +164,6 @@ fn define_exports(static_lds: &[String]) -> String {
     )
 }
 
-fn unexpected(text: &str) -> crate::error::Error {
+fn unexpected(text: &str) -> Error {
     Code::NotSupported.because(format!("cannot retarget `{text}`"))
 }

@@ -11,12 +11,24 @@ use crate::device::MAX_LDS_BYTES;
 use crate::error::{Code, Error, Result, ensure};
 use crate::execute::MODELS;
 
+// The IR is rewritten as text, so the version is fixed.
 const OPT: &str = "opt-22";
 const LLC: &str = "llc-22";
 const LINKER: &str = "ld.lld-22";
 
-/// The programs that must be on the `PATH`. The IR is rewritten as text, so their version is fixed.
-pub const TOOLS: [&str; 3] = [OPT, LLC, LINKER];
+/// Says what this machine lacks for running kernels, if anything.
+pub fn check_host() -> std::result::Result<(), String> {
+    if !(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")) {
+        return Err("the simulator needs a CPU with AVX2 and FMA".into());
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let is_missing =
+        |tool: &&str| !env::split_paths(&path).any(|folder| folder.join(tool).exists());
+    match [OPT, LLC, LINKER].into_iter().find(is_missing) {
+        Some(tool) => Err(format!("{tool} is not on the PATH: install llvm-22 and lld-22")),
+        None => Ok(()),
+    }
+}
 
 pub(super) struct Built {
     pub library: PathBuf,
@@ -24,6 +36,7 @@ pub(super) struct Built {
 }
 
 pub(super) fn build(bitcode: &[u8], signature: &Signature) -> Result<Built> {
+    check_host().map_err(|lack| Code::NotSupported.because(lack))?;
     let cache = cache_folder();
     let stem = cache.join(format!("{:016x}", cache_key(bitcode, &signature.name)));
     let built = Built { library: stem.with_extension("so"), listing: stem.with_extension("ll") };
@@ -71,11 +84,11 @@ fn cache_key(bitcode: &[u8], kernel: &str) -> u64 {
 
 /// Returns what the tool printed.
 fn run(folder: &Path, tool: &str, arguments: &[&str]) -> Result<String> {
-    let output =
-        Command::new(tool).args(arguments).current_dir(folder).output().map_err(|error| {
-            Code::NotSupported
-                .because(format!("cannot run {tool}: {error}; install LLVM 22 and its lld"))
-        })?;
+    let output = Command::new(tool)
+        .args(arguments)
+        .current_dir(folder)
+        .output()
+        .map_err(|error| Code::NotSupported.because(format!("cannot run {tool}: {error}")))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), InvalidImage, "{tool} failed: {complaint}");
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())

@@ -5,5 +5,5 @@ mod suite;
 
 fn main() {
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), suite::trials()).exit();
+    lanefuse_tests::run(suite::trials());
 }

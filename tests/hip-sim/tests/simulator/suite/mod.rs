@@ -9,12 +9,10 @@ mod peers;
 mod planted_bugs;
 mod runtime;
 
-use std::env;
-
 use lanefuse_hip_sim::{Architecture, Device, Order};
+use lanefuse_tests::trial_with;
 use libtest_mimic::Trial;
 
-use compilers::Need;
 use gpu::Gpu;
 
 /// One card of each wave size.
@@ -39,43 +37,33 @@ pub(crate) fn trials() -> Vec<Trial> {
     });
     lanefuse_hip_sim::install_devices(cards.collect());
 
-    let simulator = [Need::Simulator, Need::HipRtc];
+    let llvm = compilers::find_llvm();
+    let with_hiprtc = llvm.clone().and_then(|()| compilers::find_hiprtc());
+    let with_rocprim = llvm.clone().and_then(|()| compilers::find_rocprim());
     let groups = [
-        ("runtime", runtime::TESTS, &["gfx942"][..], &[][..]),
-        ("planted_bugs", planted_bugs::TESTS, BOTH_WAVES, &simulator),
-        ("lane_block", lane_block::TESTS, ALL_CARDS, &simulator),
-        ("lane_math", lane_math::TESTS, ALL_CARDS, &simulator),
-        ("lane_wave", lane_wave::TESTS, ALL_CARDS, &simulator),
-        ("llvm", peers::LLVM_TESTS, BOTH_WAVES, &[Need::Simulator]),
-        ("rocprim", peers::ROCPRIM_TESTS, BOTH_WAVES, &[Need::Simulator, Need::RocPrim]),
+        ("runtime", runtime::TESTS, &["gfx942"][..], &Ok(())),
+        ("planted_bugs", planted_bugs::TESTS, BOTH_WAVES, &with_hiprtc),
+        ("lane_block", lane_block::TESTS, ALL_CARDS, &with_hiprtc),
+        ("lane_math", lane_math::TESTS, ALL_CARDS, &with_hiprtc),
+        ("lane_wave", lane_wave::TESTS, ALL_CARDS, &with_hiprtc),
+        ("llvm", peers::LLVM_TESTS, BOTH_WAVES, &llvm),
+        ("rocprim", peers::ROCPRIM_TESTS, BOTH_WAVES, &with_rocprim),
     ];
     let mut trials = Vec::new();
-    for (group, tests, cards, needs) in groups {
-        let missing: Vec<_> = needs.iter().copied().filter(|need| !need.is_met()).collect();
-        for (card, &(name, test)) in
-            cards.iter().flat_map(|card| tests.iter().map(move |test| (card, test)))
-        {
+    for (group, tests, cards, tools) in groups {
+        let requirement = if group == "rocprim" { group } else { "sim" };
+        for card in cards {
             let first_ordinal = 2 * ALL_CARDS.iter().position(|known| known == card).unwrap();
-            let gpu = Gpu::new(architecture(card), first_ordinal);
-            trials.push(trial(format!("{group}::{name}::{card}"), &missing, move || test(&gpu)));
+            trials.extend(tests.iter().map(|&(name, test)| {
+                let gpu = Gpu::new(architecture(card), first_ordinal);
+                trial_with(format!("{group}::{name}::{card}"), requirement, tools, move |()| {
+                    test(&gpu);
+                    Ok(())
+                })
+            }));
         }
     }
     trials
-}
-
-/// With something missing, a test is ignored, or fails if `LANEFUSE_REQUIRE` names that thing.
-fn trial(name: String, missing: &[Need], test: impl FnOnce() + Send + 'static) -> Trial {
-    let Some(&first) = missing.first() else {
-        return Trial::test(name, || {
-            test();
-            Ok(())
-        });
-    };
-    let required = env::var("LANEFUSE_REQUIRE").unwrap_or_default();
-    let is_required = |need: &&Need| required.split(',').any(|word| word.trim() == need.word());
-    let required = missing.iter().find(is_required).copied();
-    let cure = required.unwrap_or(first).cure();
-    Trial::test(name, move || Err(cure.into())).with_ignored_flag(required.is_none())
 }
 
 /// Repeatable words with no pattern that a wrong lane could share with the right one.
