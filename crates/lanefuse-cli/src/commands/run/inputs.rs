@@ -30,7 +30,7 @@ impl Input {
             Self::Mapped(host) => {
                 let layout = Layout::contiguous(host.dtype, &host.shape)?;
                 // SAFETY: the device is the CPU, whose work is done when a call returns. The bytes
-                // are all of this layout's elements, read-only, and borrowed for as long as the view.
+                // are all of this layout's elements, read-only, and they outlive the view.
                 Ok(unsafe { View::from_raw(device, host.bytes().as_ptr().cast(), layout) }?)
             }
         }
