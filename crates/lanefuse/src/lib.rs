@@ -57,6 +57,7 @@ mod error;
 pub mod internals;
 mod layout;
 mod ops;
+mod simd;
 mod tensor;
 #[cfg(feature = "internals")]
 mod tools;

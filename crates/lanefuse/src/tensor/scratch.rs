@@ -50,6 +50,13 @@ pub(crate) struct Scratch {
     pub(crate) counters: usize,
 }
 
+impl Scratch {
+    /// The element at this byte offset, for scratch in host memory.
+    pub(crate) fn at<T>(&self, offset: usize) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.address + offset)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct ScratchBlocks {
     bytes: Option<Arc<Buffer>>,

@@ -13,7 +13,7 @@ use super::select::Obstacle;
 use super::{Backend, BackendKind, DeviceInfo, RawEvent, RawStream};
 use crate::error::{Error, Result};
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 pub(crate) struct Cpu {
     info: DeviceInfo,

@@ -1,34 +1,163 @@
-//! The op on the CPU.
+//! The op on the CPU. Memory bounds it, so a task is simply a run of the output's elements.
 
-use half::{bf16, f16};
+use std::ops::Range;
 
 use super::{Problem, Walk};
+use crate::backend::cpu::pool;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
+use crate::simd::{self, EntryPoint, Float, Job, Simd, Vector, with_float};
 
 pub(super) const BASELINE: Variant<Problem> = Variant::cpu_baseline("A plain loop", baseline);
 
+simd::variants! {
+    problem: Problem,
+    job: Sum,
+    launch: launch,
+    about: "A vector at a time",
+}
+
+/// The elements whose work pays for handing a task to another thread.
+const TASK_ELEMENTS: usize = 65_536;
+
 unsafe fn baseline(problem: &Problem, operands: &Operands) {
-    let walk = Walk::new(problem, operands);
+    let sum = Sum::new(problem, operands);
     // SAFETY: the caller's promises are passed on, with the tensors' own type.
-    unsafe {
-        match problem.sum.dtype() {
-            DType::F16 => scalar_rows(&walk, problem.alpha, f16::from_f32),
-            DType::BF16 => scalar_rows(&walk, problem.alpha, bf16::from_f32),
-            _ => scalar_rows(&walk, problem.alpha, |sum| sum),
+    pool::for_each(sum.tasks(), &|task, _| unsafe {
+        with_float!(sum.dtype, T => sum.run_scalar::<T>(task));
+    });
+}
+
+unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Sum>) {
+    let sum = Sum::new(problem, operands);
+    // SAFETY: the caller vouches for the level and the operands.
+    unsafe { entry.run(&sum, sum.tasks()) }
+}
+
+struct Sum {
+    walk: Walk,
+    dtype: DType,
+    alpha: f32,
+}
+
+impl Sum {
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        Self {
+            walk: Walk::new(problem, operands),
+            dtype: problem.sum.dtype(),
+            alpha: problem.alpha,
+        }
+    }
+
+    fn tasks(&self) -> usize {
+        (self.walk.rows * self.walk.columns).div_ceil(TASK_ELEMENTS)
+    }
+
+    /// Each row that a task touches, with its columns there.
+    #[inline(always)]
+    fn pieces(&self, task: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let Walk { rows, columns, .. } = self.walk;
+        let start = task * TASK_ELEMENTS;
+        let end = (start + TASK_ELEMENTS).min(rows * columns);
+        (start / columns..end.div_ceil(columns)).map(move |row| {
+            (row, start.saturating_sub(row * columns)..columns.min(end - row * columns))
+        })
+    }
+
+    /// Where a row of `a`, `b` and `out` starts. They are not slices, since `out` may be either term.
+    #[inline(always)]
+    fn starts<T>(&self, row: usize) -> (*const T, *const T, *mut T) {
+        (self.walk.a.start(row), self.walk.b.start(row), self.walk.out.start(row))
+    }
+
+    unsafe fn run_scalar<T: Float>(&self, task: usize) {
+        let Self { walk: Walk { a_step, b_step, .. }, alpha, .. } = *self;
+        for (row, columns) in self.pieces(task) {
+            let (a, b, out) = self.starts::<T>(row);
+            for column in columns {
+                // SAFETY: the walk stays within the validated operands.
+                unsafe {
+                    let (a, b) = (*a.add(column * a_step), *b.add(column * b_step));
+                    out.add(column).write(T::from_f32(a.into() + alpha * b.into()));
+                }
+            }
+        }
+    }
+
+    /// A term that `MOVES` has a value for each column, and any other has one for the row.
+    #[inline(always)]
+    unsafe fn run_vectors<S: Simd, T: Float, const A_MOVES: bool, const B_MOVES: bool>(
+        &self,
+        simd: S,
+        task: usize,
+    ) {
+        let alpha = simd.splat(self.alpha);
+        for (row, Range { start, end }) in self.pieces(task) {
+            let (a, b, out) = self.starts::<T>(row);
+            let tail = end - (end - start) % S::LANES;
+            // SAFETY: the walk stays within the validated operands, and no access goes past `end`.
+            unsafe {
+                let (a, b) =
+                    (Term::<S, T, A_MOVES>::new(simd, a), Term::<S, T, B_MOVES>::new(simd, b));
+                for column in (start..tail).step_by(S::LANES) {
+                    simd.store(out.add(column), b.load(column).mul_add(alpha, a.load(column)));
+                }
+                if tail < end {
+                    let sums = b.load_part(tail..end).mul_add(alpha, a.load_part(tail..end));
+                    simd.store_part(out.add(tail), end - tail, sums);
+                }
+            }
         }
     }
 }
 
-unsafe fn scalar_rows<T: Copy + Into<f32>>(walk: &Walk, alpha: f32, round: impl Fn(f32) -> T) {
-    for row in 0..walk.rows {
-        let [a, b, out] = [walk.a, walk.b, walk.out].map(|rows| rows.start::<T>(row));
-        for column in 0..walk.columns {
-            // SAFETY: the walk stays within the validated operands.
-            unsafe {
-                let (a, b) = (*a.add(column * walk.a_step), *b.add(column * walk.b_step));
-                out.add(column).write(round(a.into() + alpha * b.into()));
+impl Job for Sum {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[inline(always)]
+    unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, _thread: usize) {
+        // SAFETY: the caller's promises are passed on, with each term's own step.
+        unsafe {
+            match (self.walk.a_step, self.walk.b_step) {
+                (1, 1) => self.run_vectors::<S, T, true, true>(simd, task),
+                (1, 0) => self.run_vectors::<S, T, true, false>(simd, task),
+                (0, 1) => self.run_vectors::<S, T, false, true>(simd, task),
+                _ => self.run_scalar::<T>(task),
             }
         }
+    }
+}
+
+/// A row of `a` or `b`. The columns given to its methods must be the row's.
+struct Term<S: Simd, T, const MOVES: bool> {
+    simd: S,
+    start: *const T,
+    /// The row's one value, unless it moves.
+    repeated: S::Vector,
+}
+
+impl<S: Simd, T: Float, const MOVES: bool> Term<S, T, MOVES> {
+    #[inline(always)]
+    unsafe fn new(simd: S, start: *const T) -> Self {
+        // SAFETY: a row is never empty, and no task writes to a term that is broadcast.
+        let value = if MOVES { 0.0 } else { unsafe { *start }.into() };
+        Self { simd, start, repeated: simd.splat(value) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, column: usize) -> S::Vector {
+        // SAFETY: the caller vouches for a vector of columns.
+        if MOVES { unsafe { self.simd.load(self.start.add(column)) } } else { self.repeated }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(&self, columns: Range<usize>) -> S::Vector {
+        if !MOVES {
+            return self.repeated;
+        }
+        // SAFETY: the caller vouches for the columns.
+        unsafe { self.simd.load_part(self.start.add(columns.start), columns.len(), T::NAN) }
     }
 }

@@ -46,7 +46,8 @@ impl Op for Add {
         }],
     };
 
-    const VARIANTS: &'static [Variant<Problem>] = &[gpu::VECTORS, gpu::BASELINE, cpu::BASELINE];
+    const VARIANTS: &'static [Variant<Problem>] =
+        &[gpu::VECTORS, gpu::BASELINE, cpu::AVX512, cpu::AVX2, cpu::PORTABLE, cpu::BASELINE];
 
     type Problem = Problem;
 

@@ -1,5 +1,6 @@
 //! What several ops share.
 
+pub(crate) mod cpu;
 pub(crate) mod gpu;
 pub(crate) mod order;
 #[cfg(feature = "internals")]

@@ -45,6 +45,17 @@ impl Entry {
     }
 }
 
+// SAFETY: an entry is a transparent `u64`, and any bits make one.
+unsafe impl bytemuck::Zeroable for Entry {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Entry {}
+
+/// Moves the `k` first of `entries` to the front and returns them. Only the last is in its place.
+pub(crate) fn keep_best(entries: &mut [Entry], k: usize) -> &mut [Entry] {
+    entries.select_nth_unstable_by(k - 1, |a, b| b.cmp(a));
+    &mut entries[..k]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

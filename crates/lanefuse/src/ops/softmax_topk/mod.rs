@@ -78,8 +78,15 @@ impl Op for SoftmaxTopK {
         ],
     };
 
-    const VARIANTS: &'static [Variant<Problem>] =
-        &[gpu::STREAM, gpu::SPLIT, gpu::BASELINE, cpu::BASELINE];
+    const VARIANTS: &'static [Variant<Problem>] = &[
+        gpu::STREAM,
+        gpu::SPLIT,
+        gpu::BASELINE,
+        cpu::AVX512,
+        cpu::AVX2,
+        cpu::PORTABLE,
+        cpu::BASELINE,
+    ];
 
     type Problem = Problem;
 

@@ -1,0 +1,5 @@
+//! What the vector kernels of several ops share.
+
+pub(crate) mod mass;
+pub(crate) mod tile;
+pub(crate) mod top_k;

@@ -1,0 +1,125 @@
+//! Sixteen lanes, on AVX-512 F, BW, DQ and VL.
+
+use std::arch::x86_64::*;
+
+use super::{Float, Simd, Vector, operators};
+use crate::layout::DType;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(());
+
+impl Avx512 {
+    /// Safe to call only from code that has the level.
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+    pub(crate) fn new() -> Self {
+        Self(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct F32x16(__m512);
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+
+    type Vector = F32x16;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> F32x16 {
+        // SAFETY: `self` proves the level.
+        F32x16(unsafe { _mm512_set1_ps(value) })
+    }
+
+    #[inline(always)]
+    unsafe fn load<T: Float>(self, from: *const T) -> F32x16 {
+        // SAFETY: `self` proves the level, and the caller vouches for sixteen elements.
+        F32x16(unsafe {
+            match T::DTYPE {
+                DType::F16 => _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())),
+                DType::BF16 => {
+                    let halves = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
+                    _mm512_castsi512_ps(_mm512_slli_epi32::<16>(halves))
+                }
+                _ => _mm512_loadu_ps(from.cast()),
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store<T: Float>(self, to: *mut T, vector: F32x16) {
+        const NEAREST_EVEN: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+        // SAFETY: `self` proves the level, and the caller vouches for sixteen elements.
+        unsafe {
+            match T::DTYPE {
+                DType::F16 => {
+                    _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<NEAREST_EVEN>(vector.0));
+                }
+                DType::BF16 => _mm256_storeu_si256(to.cast(), vector.to_bf16()),
+                _ => _mm512_storeu_ps(to.cast(), vector.0),
+            }
+        }
+    }
+}
+
+impl F32x16 {
+    #[inline(always)]
+    fn to_bf16(self) -> __m256i {
+        // SAFETY: a vector proves its level.
+        unsafe {
+            let bits = _mm512_castps_si512(self.0);
+            let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+            let rounded = _mm512_add_epi32(_mm512_add_epi32(bits, _mm512_set1_epi32(0x7fff)), odd);
+            // Rounding could carry a NaN's payload into its sign. All ones is a NaN too.
+            let is_nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            let kept = _mm512_mask_mov_epi32(rounded, is_nan, _mm512_set1_epi32(-1));
+            _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(kept))
+        }
+    }
+}
+
+operators!(F32x16: Add::add => _mm512_add_ps, Sub::sub => _mm512_sub_ps, Mul::mul => _mm512_mul_ps);
+
+impl Vector for F32x16 {
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm512_fmadd_ps(self.0, factor.0, term.0) })
+    }
+
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm512_max_ps(self.0, other.0) })
+    }
+
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm512_min_ps(self.0, other.0) })
+    }
+
+    #[inline(always)]
+    fn at_least(self, other: Self) -> u32 {
+        // SAFETY: a vector proves its level.
+        unsafe { _mm512_cmp_ps_mask::<_CMP_GE_OQ>(self.0, other.0).into() }
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))) })
+    }
+
+    #[inline(always)]
+    fn reduce_sum(self) -> f32 {
+        // SAFETY: a vector proves its level.
+        unsafe { _mm512_reduce_add_ps(self.0) }
+    }
+
+    #[inline(always)]
+    fn reduce_max(self) -> f32 {
+        // SAFETY: a vector proves its level.
+        unsafe { _mm512_reduce_max_ps(self.0) }
+    }
+}

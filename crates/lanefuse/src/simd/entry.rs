@@ -1,0 +1,109 @@
+//! From one generic kernel to a variant for each level.
+//!
+//! An entry point runs one task rather than a whole call: a closure that the thread pool calls would
+//! not have the level's instructions.
+
+use super::{Float, Simd, with_float};
+use crate::backend::cpu::pool;
+use crate::layout::DType;
+
+/// One call's work, as tasks that may run on any thread.
+pub(crate) trait Job: Sync {
+    /// Which float type [`Job::run`] gets.
+    fn dtype(&self) -> DType;
+
+    /// Runs one task. Implementations must be `#[inline(always)]`.
+    ///
+    /// # Safety
+    ///
+    /// The job's memory must be valid and `T` its type. `task` and `thread` must be as the pool gives
+    /// them for the job's number of tasks.
+    unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, thread: usize);
+}
+
+/// [`Job::run`], compiled for one level.
+pub(crate) struct EntryPoint<J>(pub(crate) unsafe fn(&J, usize, usize));
+
+impl<J: Job> EntryPoint<J> {
+    /// Runs all of a job's tasks. A single one stays on the calling thread.
+    ///
+    /// # Safety
+    ///
+    /// The processor must have the level, the job's memory must be valid, and `tasks` its own count.
+    pub(crate) unsafe fn run(self, job: &J, tasks: usize) {
+        // SAFETY: the caller vouches for the level and the job, and the pool for the two numbers.
+        pool::for_each(tasks, &|task, thread| unsafe { self.0(job, task, thread) });
+    }
+}
+
+/// The body of an entry point.
+///
+/// # Safety
+///
+/// As for [`Job::run`].
+#[inline(always)]
+pub(crate) unsafe fn run_job<S: Simd>(simd: S, job: &impl Job, task: usize, thread: usize) {
+    // SAFETY: the caller's promises are passed on, with the job's own type.
+    unsafe { with_float!(job.dtype(), T => job.run::<S, T>(simd, task, thread)) }
+}
+
+/// Defines the variants `PORTABLE`, `AVX2` and `AVX512`, and their entry points.
+///
+/// `launch` is an `unsafe fn(&Problem, &Operands, EntryPoint<Job>)`, which gets the promises of a CPU
+/// kernel. On other processors than x86-64 the AVX variants are listed, but no device can run them.
+macro_rules! variants {
+    (
+        problem: $problem:ty, job: $job:ty, launch: $launch:path,
+        $(scratch: $scratch:path,)? about: $about:literal $(,)?
+    ) => {
+        $crate::simd::variants!(
+            @level PORTABLE, Portable, portable_entry, $problem, $launch, $about $(, $scratch)?
+        );
+        $crate::simd::variants!(
+            @level AVX2, Avx2, avx2_entry, $problem, $launch, $about $(, $scratch)?
+        );
+        $crate::simd::variants!(
+            @level AVX512, Avx512, avx512_entry, $problem, $launch, $about $(, $scratch)?
+        );
+
+        unsafe fn portable_entry(job: &$job, task: usize, thread: usize) {
+            // SAFETY: `EntryPoint::run` makes these promises.
+            unsafe { $crate::simd::run_job($crate::simd::Portable, job, task, thread) }
+        }
+        $crate::simd::variants!(@x86 avx2_entry, Avx2, $job, "avx2,fma,f16c");
+        $crate::simd::variants!(
+            @x86 avx512_entry, Avx512, $job, "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"
+        );
+    };
+
+    (
+        @level $name:ident, $level:ident, $entry:ident,
+        $problem:ty, $launch:path, $about:literal $(, $scratch:path)?
+    ) => {
+        pub(crate) const $name: $crate::dispatch::Variant<$problem> =
+            $crate::dispatch::Variant::cpu(
+                $crate::backend::cpu::Level::$level,
+                $about,
+                // SAFETY: only the dispatcher calls a kernel, with the promises that `launch` needs.
+                |problem, operands| unsafe {
+                    $launch(problem, operands, $crate::simd::EntryPoint($entry))
+                },
+            )
+            $(.with_scratch($scratch))?;
+    };
+
+    (@x86 $entry:ident, $level:ident, $job:ty, $features:literal) => {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = $features)]
+        unsafe fn $entry(job: &$job, task: usize, thread: usize) {
+            // SAFETY: `EntryPoint::run` makes these promises.
+            unsafe { $crate::simd::run_job($crate::simd::$level::new(), job, task, thread) }
+        }
+
+        #[cfg(not(target_arch = "x86_64"))]
+        unsafe fn $entry(_: &$job, _: usize, _: usize) {
+            unreachable!("only an x86-64 device has this level")
+        }
+    };
+}
+pub(crate) use variants;
