@@ -24,7 +24,7 @@ impl Device {
     ///
     /// Those ops come after all that is queued on the tensors' own streams, and on a GPU run beside
     /// what is queued there next. A tensor that a [`Graph`](crate::Graph) holds cannot be lent. On an
-    /// error the tensors are dropped.
+    /// error the tensors are dropped. Other threads' ops on this stream wait until `work` returns.
     ///
     /// ```
     /// use lanefuse::{Add, Device, Tensor};
@@ -87,7 +87,7 @@ impl<const N: usize> Pending<N> {
     }
 
     fn rejoin(&self) -> Result<()> {
-        let Some(done) = &self.done else { return self.borrower.stream().synchronize() };
+        let Some(done) = &self.done else { return self.borrower.synchronize() };
         let mut owners = self.tensors.iter().flatten().map(Tensor::device);
         // A stream that is being captured cannot wait, so the host does so in its place.
         owners.try_for_each(|owner| owner.follow(done)).or_else(|_| done.wait_since(done).map(drop))
