@@ -1,5 +1,7 @@
 //! What the test programs share: which devices to test on, and what to do about one that is missing.
 
+pub mod events;
+
 use lanefuse::Device;
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -43,4 +45,17 @@ pub fn trial_with<T: Clone + Send + 'static>(
 /// Runs the tests as the standard harness would, and exits.
 pub fn run(trials: Vec<Trial>) -> ! {
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
+}
+
+/// As [`run`], but one test at a time: for those that watch or exhaust what the process shares.
+pub fn run_one_by_one(trials: Vec<Trial>) -> ! {
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit()
+}
+
+/// The names of an op's variants that `device` can run.
+pub fn variants(device: &Device, op: &str) -> Vec<&'static str> {
+    let op = lanefuse::internals::find_op(op).expect("there is such an op");
+    let runnable = op.variants(Some(lanefuse::internals::device_info(device)));
+    runnable.iter().map(|variant| variant.name).collect()
 }

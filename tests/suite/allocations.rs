@@ -1,0 +1,74 @@
+//! From the second call on, `run_into` and a replay never touch the host's heap.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use lanefuse::{Add, DType, Device, Result, SoftmaxTopK, Tensor};
+use lanefuse_tests::{devices, is_quick, trial_with, variants};
+
+/// Of all threads, since the CPU's workers must not allocate either.
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+fn main() {
+    let trials = devices().into_iter().map(|(backend, device)| {
+        let name = format!("{backend}::repeated_calls_allocate_nothing");
+        trial_with(name, &backend, &device, |device| Ok(repeated_calls(&device)?))
+    });
+    lanefuse_tests::run_one_by_one(trials.collect())
+}
+
+fn repeated_calls(device: &Device) -> Result<()> {
+    let ([rows, columns], k) = (if is_quick() { [2, 9000] } else { [4, 131_072] }, 50);
+    let before = ALLOCATIONS.load(Relaxed);
+    let values: Vec<_> = (0..rows * columns).map(|at| (at as f32).sin()).collect();
+    assert!(ALLOCATIONS.load(Relaxed) > before, "allocations go uncounted");
+
+    let logits = Tensor::from_slice(device, &values, [rows, columns])?;
+    let mut sum = Tensor::zeros(device, DType::F32, [rows, columns])?;
+    let mut probs = Tensor::zeros(device, DType::F32, [rows, k])?;
+    let mut indices = Tensor::zeros(device, DType::I32, [rows, k])?;
+    for variant in variants(device, "softmax_topk") {
+        let op = SoftmaxTopK::new(k).variant(variant);
+        let mut call = || op.run_into(&logits, &mut probs, &mut indices);
+        assert_eq!(allocations_when_repeated(&mut call)?, 0, "softmax_topk's {variant}");
+
+        let graph = device.capture(&mut call)?;
+        assert_eq!(allocations_when_repeated(|| graph.replay())?, 0, "a graph of {variant}");
+
+        let bytes = op.plan(device, logits.layout())?.scratch_bytes();
+        let mut scratch = Tensor::zeros(device, DType::U8, [bytes])?;
+        let lending = || device.with_scratch(&mut scratch, &mut call);
+        assert_eq!(allocations_when_repeated(lending)?, 0, "{variant} in a caller's scratch");
+    }
+    for variant in variants(device, "add") {
+        let call = || Add::new().variant(variant).run_into(&logits, &logits, &mut sum);
+        assert_eq!(allocations_when_repeated(call)?, 0, "add's {variant}");
+    }
+    device.synchronize()
+}
+
+fn allocations_when_repeated(mut call: impl FnMut() -> Result<()>) -> Result<usize> {
+    call()?;
+    let before = ALLOCATIONS.load(Relaxed);
+    (0..3).try_for_each(|_| call())?;
+    Ok(ALLOCATIONS.load(Relaxed) - before)
+}
