@@ -6,6 +6,7 @@ pub use crate::backend::gpu::Kernel;
 #[cfg(feature = "gpu")]
 pub use crate::backend::gpu::{
     compiler::{Compiled, Compiler},
+    pack::PackBuilder,
     program::{Program, Target},
 };
 pub use crate::backend::select::survey;

@@ -4,7 +4,7 @@ mod context;
 mod driver;
 mod nvrtc;
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use context::{Card, Context};
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
 use driver::{Driver, call};
 
-use super::gpu::loader::Loader;
+use super::gpu::loader::{Loader, Modules, RawModule};
 use super::gpu::program::Target;
 use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph, log_failure};
 use super::select::Obstacle;
@@ -54,7 +54,8 @@ impl Cuda {
             let cure = format!("use a GPU of sm_{OLDEST_CAPABILITY} or later, or the cpu backend");
             return Err(Obstacle::new(format!("{} is {}", info.name, info.arch), cure));
         }
-        let kernels = Loader::new(Target::cuda(capability), nvrtc::load(driver.major)?);
+        let compiler = nvrtc::load(driver.major);
+        let kernels = Loader::new(&info.id, Target::cuda(capability), compiler)?;
         Ok(Self { driver, context: Context::retain(&card).map_err(failed)?, info, kernels })
     }
 }
@@ -174,16 +175,26 @@ impl Backend for Cuda {
     }
 }
 
+impl Modules for Cuda {
+    fn load_module(&self, image: &[u8]) -> Result<RawModule> {
+        let mut module = null_mut();
+        in_context!(self, call!(cuModuleLoadData(&mut module, image.as_ptr().cast())))?;
+        Ok(RawModule(module as usize))
+    }
+
+    fn find_function(&self, module: RawModule, entry: &CStr) -> Result<RawFunction> {
+        let mut function = null_mut();
+        in_context!(
+            self,
+            call!(cuModuleGetFunction(&mut function, module.0 as _, entry.as_ptr()))
+        )?;
+        Ok(RawFunction(function as usize))
+    }
+}
+
 impl Gpu for Cuda {
     fn function(&self, kernel: &'static Kernel) -> Result<RawFunction> {
-        self.kernels.function(kernel, |image, entry| {
-            let (mut module, mut function) = (null_mut(), null_mut());
-            in_context!(self, {
-                call!(cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-                call!(cuModuleGetFunction(&mut function, module, entry.as_ptr()))
-            })?;
-            Ok(RawFunction(function as usize))
-        })
+        self.kernels.function(kernel, self)
     }
 
     unsafe fn launch(

@@ -9,12 +9,10 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::program::fingerprint;
+use super::program::{MAX_IMAGE_BYTES, fingerprint};
 
 const DIRECTORY_VARIABLE: &str = "LANEFUSE_CACHE_DIR";
 const MAGIC: &[u8; 16] = b"lanefuse-kern-1\n";
-/// No kernel comes near this size, so a larger file is not one of ours.
-const MAX_ENTRY_BYTES: u64 = 64 << 20;
 
 pub(crate) struct DiskCache {
     directory: PathBuf,
@@ -37,7 +35,7 @@ impl DiskCache {
         let path = self.path(name, key);
         let metadata = fs::metadata(&path).ok()?;
         // Reading a pipe or a device in an entry's place could block for ever.
-        let plausible = metadata.is_file() && metadata.len() <= MAX_ENTRY_BYTES;
+        let plausible = metadata.is_file() && metadata.len() <= MAX_IMAGE_BYTES;
         let entry = if plausible { fs::read(&path).ok()? } else { Vec::new() };
         let image = entry.strip_prefix(MAGIC).and_then(|rest| {
             let (stored, image) = rest.split_first_chunk()?;

@@ -1,4 +1,4 @@
-//! What all GPU backends share: kernels as declarations, their compilation, and the cache.
+//! What all GPU backends share: kernels as declarations, their compilation, the cache and the pack.
 
 #[cfg(feature = "gpu")]
 pub(crate) mod cache;
@@ -7,6 +7,8 @@ pub(crate) mod compiler;
 mod kernel;
 #[cfg(feature = "gpu")]
 pub(crate) mod loader;
+#[cfg(feature = "gpu")]
+pub(crate) mod pack;
 #[cfg(feature = "gpu")]
 pub(crate) mod program;
 
@@ -40,7 +42,7 @@ pub(crate) struct Grid {
 
 /// A backend that compiles, launches and captures kernels. The rules for `unsafe` are [`Backend`]'s.
 pub(crate) trait Gpu: Backend {
-    /// The kernel, compiled or fetched from the cache on first use.
+    /// The kernel, which on first use comes from the pack, the cache or the compiler.
     fn function(&self, kernel: &'static Kernel) -> Result<RawFunction>;
 
     /// `params` points to the kernel's one argument, which is copied before this returns.

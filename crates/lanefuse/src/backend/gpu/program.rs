@@ -2,6 +2,9 @@
 
 use super::{Kernel, Source};
 
+/// No compiled program comes near this size, so a larger one on disk is not ours.
+pub(super) const MAX_IMAGE_BYTES: u64 = 64 << 20;
+
 /// A GPU architecture to compile for, with its vendor's lane header and compiler options.
 #[derive(Debug, Clone)]
 pub struct Target {
@@ -11,6 +14,20 @@ pub struct Target {
     pub wave: u32,
     pub(crate) lane_headers: &'static [(&'static str, &'static str)],
     pub(crate) vendor_options: Vec<String>,
+}
+
+impl Target {
+    /// `gfx942` for `gfx942:sramecc+:xnack-`. Its code runs however a card's features are set.
+    pub fn without_features(&self) -> Self {
+        let processor = processor(&self.arch);
+        let options = self.vendor_options.iter().map(|it| it.replace(&self.arch, processor));
+        Self { arch: processor.into(), vendor_options: options.collect(), ..*self }
+    }
+}
+
+/// An architecture without the features that AMD appends to its name.
+pub(crate) fn processor(arch: &str) -> &str {
+    arch.split_once(':').map_or(arch, |(processor, _)| processor)
 }
 
 /// One translation unit.

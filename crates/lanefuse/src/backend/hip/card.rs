@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
 use super::abi::{self, Api, DeviceProperties, Handle, PoolProperties};
+use crate::backend::gpu::program::processor;
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::error::Result;
 
@@ -64,7 +65,7 @@ impl Card {
             kind: BackendKind::Hip,
             id: format!("hip:{}", self.ordinal),
             name: text(&properties.name).into(),
-            arch: super::hiprtc::processor(&target).into(),
+            arch: processor(&target).into(),
             units: self.attribute(abi::ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             memory: Some(properties.total_memory),
             level: None,

@@ -4,17 +4,12 @@ use std::ffi::{CStr, c_char, c_int};
 
 use super::runtime::install_rocm;
 use crate::backend::gpu::compiler::Compiler;
-use crate::backend::gpu::program::Target;
+use crate::backend::gpu::program::{Target, processor};
 use crate::backend::library::Library;
 use crate::backend::select::Obstacle;
 
 /// hipRTC adds these to every compilation.
 const OPTIONS_VARIABLE: &str = "HIPRTC_COMPILE_OPTIONS_APPEND";
-
-/// An architecture without its target features: `gfx942` of `gfx942:sramecc+:xnack-`.
-pub(super) fn processor(arch: &str) -> &str {
-    arch.split_once(':').map_or(arch, |(processor, _)| processor)
-}
 
 /// 9 for `gfx942`, 11 for `gfx1100`: all but the last two digits.
 pub(super) fn generation(arch: &str) -> Option<u32> {

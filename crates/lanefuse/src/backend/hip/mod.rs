@@ -8,14 +8,14 @@ mod card;
 mod hiprtc;
 mod runtime;
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
 use card::{Card, Identity, Pool};
 use runtime::Runtime;
 
-use super::gpu::loader::Loader;
+use super::gpu::loader::{Loader, Modules, RawModule};
 use super::gpu::program::Target;
 use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph, log_failure};
 use super::select::Obstacle;
@@ -57,7 +57,7 @@ impl Hip {
                 format!("use a GPU of gfx{OLDEST_GENERATION}00 or later, or the cpu backend");
             return Err(Obstacle::new(format!("{} is {}", info.name, info.arch), cure));
         }
-        let kernels = Loader::new(Target::hip(&target), hiprtc::load(&target)?);
+        let kernels = Loader::new(&info.id, Target::hip(&target), hiprtc::load(&target))?;
         Ok(Self { pool: card.create_pool().map_err(failed)?, card, info, kernels })
     }
 }
@@ -164,18 +164,25 @@ impl Backend for Hip {
     }
 }
 
+impl Modules for Hip {
+    fn load_module(&self, image: &[u8]) -> Result<RawModule> {
+        // HIP may go on reading the image for as long as the module lives, which is for good.
+        let image: &'static [u8] = image.to_vec().leak();
+        let mut module = null_mut();
+        on_card!(self, |api| api.hipModuleLoadData(&mut module, image.as_ptr().cast()))?;
+        Ok(RawModule(module as usize))
+    }
+
+    fn find_function(&self, module: RawModule, entry: &CStr) -> Result<RawFunction> {
+        let (mut function, module) = (null_mut(), module.0 as _);
+        on_card!(self, |api| api.hipModuleGetFunction(&mut function, module, entry.as_ptr()))?;
+        Ok(RawFunction(function as usize))
+    }
+}
+
 impl Gpu for Hip {
     fn function(&self, kernel: &'static Kernel) -> Result<RawFunction> {
-        self.kernels.function(kernel, |image, entry| {
-            // HIP may go on reading the image for as long as the module lives, which is for good.
-            let image: &'static [u8] = image.to_vec().leak();
-            let (mut module, mut function) = (null_mut(), null_mut());
-            on_card!(self, |api| {
-                api.hipModuleLoadData(&mut module, image.as_ptr().cast())?;
-                api.hipModuleGetFunction(&mut function, module, entry.as_ptr())
-            })?;
-            Ok(RawFunction(function as usize))
-        })
+        self.kernels.function(kernel, self)
     }
 
     unsafe fn launch(
