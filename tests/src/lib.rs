@@ -5,7 +5,7 @@ pub mod events;
 use lanefuse::Device;
 use libtest_mimic::{Arguments, Failed, Trial};
 
-/// Things whose absence fails their tests rather than ignoring them, such as `nvrtc,cpu:avx2`.
+/// Things whose absence fails their tests rather than ignoring them, such as `hiprtc,cpu:avx2`.
 const REQUIRE_VARIABLE: &str = "LANEFUSE_REQUIRE";
 /// If set, tests keep to small cases, as under an emulator.
 const QUICK_VARIABLE: &str = "LANEFUSE_TEST_QUICK";

@@ -1,9 +1,11 @@
 //! What a contributor runs: installing tools, the checks of CI, and compiling ahead of time.
 
+mod build_all;
 mod checks;
 mod kernels;
 mod setup;
 mod shell;
+mod sim;
 mod tools;
 
 use std::process::ExitCode;
@@ -23,6 +25,12 @@ enum Task {
     Env,
     /// Run the checks of CI
     Check(checks::Options),
+    /// Build every feature set, and compile every kernel into a kernel pack
+    BuildAll(build_all::Options),
+    /// Run a command with the simulator as its HIP device
+    Sim(sim::Options),
+    #[command(hide = true)]
+    HiprtcWorker(kernels::amd::Worker),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +48,9 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Setup => setup::run(&tools)?,
         Task::Env => print!("{}", tools.shell_exports()?),
         Task::Check(options) => checks::run(&options)?,
+        Task::BuildAll(options) => build_all::run(options)?,
+        Task::Sim(options) => return sim::run(&options),
+        Task::HiprtcWorker(worker) => worker.run()?,
     }
     Ok(ExitCode::SUCCESS)
 }

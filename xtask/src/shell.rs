@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 /// The root of the checkout.
 pub fn root() -> &'static Path {
@@ -30,7 +31,11 @@ pub trait Run {
     /// Shows the command and its output.
     fn run(&mut self) -> Result<()>;
     /// Returns what the command prints.
-    fn read(&mut self) -> Result<String>;
+    fn read_bytes(&mut self) -> Result<Vec<u8>>;
+
+    fn read(&mut self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.read_bytes()?).into_owned())
+    }
 }
 
 impl Run for Command {
@@ -41,10 +46,10 @@ impl Run for Command {
         Ok(())
     }
 
-    fn read(&mut self) -> Result<String> {
+    fn read_bytes(&mut self) -> Result<Vec<u8>> {
         let output = self.stderr(Stdio::inherit()).output().with_context(|| cannot_start(self))?;
         ensure!(output.status.success(), "`{}` failed ({})", describe(self), output.status);
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(output.stdout)
     }
 }
 
@@ -73,14 +78,22 @@ pub fn target_folder() -> Result<PathBuf> {
 /// Replaces a file in one step, so that an interrupted task leaves the old one.
 pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
-        let path = std::path::absolute(path)?;
-        let folder = path.parent().context("that is not a file's name")?;
-        // Created as any other file is: a temporary file's own permissions would be too narrow.
-        let mut draft =
-            tempfile::Builder::new().make_in(folder, |draft| std::fs::File::create_new(draft))?;
+        let mut draft = draft_of(path)?;
         draft.write_all(contents)?;
-        draft.persist(&path)?;
+        draft.persist(path)?;
         Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// For finding out before long work, rather than after it.
+pub fn ensure_writable(path: &Path) -> Result<()> {
+    draft_of(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn draft_of(path: &Path) -> Result<NamedTempFile> {
+    ensure!(path.is_file() || !path.exists(), "it is not a file");
+    let folder = std::path::absolute(path)?.with_file_name("");
+    // Created as any other file is: a temporary file's own permissions would be too narrow.
+    Ok(tempfile::Builder::new().make_in(folder, |draft| std::fs::File::create_new(draft))?)
 }

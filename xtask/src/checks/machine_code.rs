@@ -3,13 +3,26 @@
 use anyhow::Result;
 use lanefuse::internals::{Kernel, OPS, Target, VariantInfo, all_kernels};
 
-use super::ensure_no_faults;
-use crate::kernels::{Image, nvidia};
+use super::{dpp, ensure_no_faults};
+use crate::kernels::{Image, Toolchain, Usage};
 
 pub fn cuda() -> Result<()> {
-    let compiler = nvidia::Nvrtc::find()?;
-    compiler.compile(&Target::cuda(75), &one_kernel_of_each_variant())?;
-    ensure_no_faults(&spills(&compiler.compile(&Target::cuda(90), &all_kernels())?))
+    Toolchain::find(Target::cuda(75))?.compile(&one_kernel_of_each_variant())?;
+    let images = Toolchain::find(Target::cuda(90))?.compile(&all_kernels())?;
+    ensure_no_faults(&tuned_with_stack(&images))
+}
+
+pub fn hip() -> Result<()> {
+    let cards = [("gfx942", 64, all_kernels()), ("gfx1100", 32, one_kernel_of_each_variant())];
+    let mut faults = Vec::new();
+    for (arch, wave, kernels) in cards {
+        let toolchain = Toolchain::find(Target::hip(arch))?;
+        let images = toolchain.compile(&kernels)?;
+        let without_dpp = dpp::faults(&toolchain.target, &images)?;
+        let found = [tuned_with_stack(&images), with_other_wave(&images, wave), without_dpp];
+        faults.extend(found.iter().flatten().map(|fault| format!("{arch}: {fault}")));
+    }
+    ensure_no_faults(&faults)
 }
 
 fn variants() -> impl Iterator<Item = VariantInfo> {
@@ -21,17 +34,23 @@ fn one_kernel_of_each_variant() -> Vec<&'static Kernel> {
     variants().filter_map(|variant| variant.kernels.last()).collect()
 }
 
-fn is_tuned(kernel: &Kernel) -> bool {
-    let mut tuned = variants().filter(|it| it.name != "baseline").flat_map(|it| it.kernels);
-    tuned.any(|it| it.entry_point() == kernel.entry_point())
+fn entries(images: &[Image]) -> impl Iterator<Item = (String, &Usage)> {
+    let entries = images.iter().flat_map(|image| &image.entries);
+    entries.map(|(kernel, usage)| (kernel.entry_point(), usage))
 }
 
-fn spills(images: &[Image]) -> Vec<String> {
-    let entries = images.iter().flat_map(|image| &image.entries);
-    (entries.filter(|(kernel, usage)| is_tuned(kernel) && usage.stack + usage.spills > 0))
-        .map(|(kernel, usage)| {
-            let (name, stack, spills) = (kernel.entry_point(), usage.stack, usage.spills);
+fn tuned_with_stack(images: &[Image]) -> Vec<String> {
+    let tuned = variants().filter(|variant| variant.name != "baseline");
+    let tuned: Vec<_> = tuned.flat_map(|it| it.kernels).map(Kernel::entry_point).collect();
+    (entries(images).filter(|(name, usage)| usage.stack > 0 && tuned.contains(name)))
+        .map(|(name, Usage { stack, spills, .. })| {
             format!("{name} is tuned, but has {stack} bytes of stack and spills {spills} bytes")
         })
+        .collect()
+}
+
+fn with_other_wave(images: &[Image], wave: u64) -> Vec<String> {
+    (entries(images).filter(|(_, usage)| usage.wave != wave))
+        .map(|(name, usage)| format!("{name} has waves of {} lanes, not {wave}", usage.wave))
         .collect()
 }

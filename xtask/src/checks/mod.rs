@@ -1,7 +1,9 @@
 //! The checks that every change must pass. CI runs them all, in the order of [`Check`].
 
 mod cargo;
+mod dpp;
 mod machine_code;
+mod pack;
 mod public_api;
 mod style;
 mod suites;
@@ -11,6 +13,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+
+pub use cargo::feature_sets;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -43,6 +47,12 @@ enum Check {
     OldCpu,
     /// The kernels compile for NVIDIA GPUs, and tuned ones keep to registers
     CudaCode,
+    /// The same for AMD GPUs, with the right wave size and with DPP in reductions
+    HipCode,
+    /// The suites pass on the simulator, at both wave sizes and in both orders
+    Simulated,
+    /// A kernel pack runs without a compiler, and a truncated one does not run
+    Pack,
     /// Each feature set builds without a warning
     Features,
     /// The crates can be packaged
@@ -63,6 +73,9 @@ impl Check {
             Self::VectorCode => vector_code::check(),
             Self::OldCpu => suites::on_old_cpu(),
             Self::CudaCode => machine_code::cuda(),
+            Self::HipCode => machine_code::hip(),
+            Self::Simulated => suites::on_simulator(),
+            Self::Pack => pack::check(),
             Self::Features => cargo::feature_sets(),
             Self::Package => cargo::package(),
         }

@@ -6,12 +6,15 @@ use anyhow::{Result, ensure};
 
 use crate::setup::QEMU;
 use crate::shell::{Run, cargo_metadata, command};
+use crate::sim::{Order, Simulator};
 
 const REQUIRE: &str = "LANEFUSE_REQUIRE";
 const QUICK: &str = "LANEFUSE_TEST_QUICK";
 const BACKEND: &str = "LANEFUSE_BACKEND";
 
-const MAIN_COMMAND: &str =
+/// The suites that test whichever device is named. `--workspace` reuses the build of all the tests.
+const DEVICE_SUITES: &str = "cargo test --workspace --test conformance --test api";
+pub const MAIN_COMMAND: &str =
     "cargo run --release -- run softmax-topk samples/gpt2-logits.safetensors --k 5";
 
 pub fn workspace() -> Result<()> {
@@ -29,6 +32,8 @@ fn requirements() -> String {
         required.extend((has!("avx512bw") && has!("avx512vl")).then_some("cpu:avx512"));
     }
     required.extend(Path::new("/dev/nvidiactl").exists().then_some("cuda"));
+    required.extend(Path::new("/dev/kfd").exists().then_some("hip"));
+    required.extend((!Path::new("/opt/rocm").exists()).then_some("no-rocm"));
     let asked_for = std::env::var(REQUIRE).ok();
     required.extend(asked_for.as_deref());
     required.join(",")
@@ -50,9 +55,16 @@ pub fn examples() -> Result<()> {
 pub fn on_old_cpu() -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "this check needs an x86-64 build");
     let runner = ("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", format!("{QEMU} -cpu Nehalem"));
-    command("cargo test --workspace --test conformance")
-        .envs([runner.clone()])
-        .envs([(BACKEND, "cpu"), (QUICK, "1")])
-        .run()?;
+    command(DEVICE_SUITES).envs([runner.clone()]).envs([(BACKEND, "cpu"), (QUICK, "1")]).run()?;
     command(MAIN_COMMAND).envs([runner]).env(BACKEND, "cpu").run()
+}
+
+pub fn on_simulator() -> Result<()> {
+    let simulator = Simulator::build()?;
+    for arch in ["gfx942", "gfx1100"] {
+        for order in [Order::Forward, Order::Reverse] {
+            command(DEVICE_SUITES).envs(simulator.variables(arch, order)?).env(QUICK, "1").run()?;
+        }
+    }
+    Ok(())
 }

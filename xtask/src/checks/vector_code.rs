@@ -13,6 +13,8 @@ use crate::shell::{Run, command, target_folder};
 const LEVELS: [(&str, &str); 2] = [("::avx2_entry", "%ymm"), ("::avx512_entry", "%zmm")];
 /// No function from these modules may be left as a call.
 const ALWAYS_INLINED: [&str; 2] = ["core::core_arch::", "lanefuse::simd::"];
+/// The one intrinsic that is no vector operation: the standard library detects CPU features with it.
+const FEATURE_DETECTION: &str = "::_xgetbv";
 
 pub fn check() -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "this check needs an x86-64 build");
@@ -105,7 +107,8 @@ impl<'a> Binary<'a> {
 
 fn must_be_inlined(name: &str) -> bool {
     let is_entry_point = LEVELS.iter().any(|(suffix, _)| name.ends_with(suffix));
-    !is_entry_point && ALWAYS_INLINED.iter().any(|module| name.contains(module))
+    let may_be_called = is_entry_point || name.ends_with(FEATURE_DETECTION);
+    !may_be_called && ALWAYS_INLINED.iter().any(|module| name.contains(module))
 }
 
 #[cfg(test)]
