@@ -5,8 +5,10 @@ use super::{Simd, Vector};
 /// 2^x with a relative error under 3e-7, from `f32::MIN_POSITIVE` up to 2^127.
 ///
 /// It is exactly 1 at 0, exactly 0 below -126.5 and infinite above 127.5. NaN stays NaN.
+///
+/// One vector's steps all wait on each other, so it takes several and does each step for all of them.
 #[inline(always)]
-pub(crate) fn exp2<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::Vector; N] {
     /// Adding this rounds to a whole number, and leaves it in the low bits with an exponent's bias.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     /// A minimax fit of 2^x within 1/2 of zero, highest power first.
@@ -14,13 +16,21 @@ pub(crate) fn exp2<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     const POLYNOMIAL: [f32; 6] =
         [0.001_326_473_5, 0.009_671_518, 0.055_507_34, 0.240_222_42, 0.693_147, 1.0];
 
-    // The two ends get the exponents of zero and of infinity.
-    let x = simd.splat(128.0).min(simd.splat(-127.0).max(x));
-    let rounded = x + simd.splat(ROUNDER);
-    let fraction = x - (rounded - simd.splat(ROUNDER));
-    let mut power = simd.splat(POLYNOMIAL[0]);
-    for &coefficient in &POLYNOMIAL[1..] {
-        power = power.mul_add(fraction, simd.splat(coefficient));
+    let (mut wholes, mut fractions) = (x, x);
+    for at in 0..N {
+        // The two ends get the exponents of zero and of infinity.
+        let x = simd.splat(128.0).min(simd.splat(-127.0).max(x[at]));
+        wholes[at] = x + simd.splat(ROUNDER);
+        fractions[at] = x - (wholes[at] - simd.splat(ROUNDER));
     }
-    power * rounded.low_bits_as_exponent()
+    let mut powers = [simd.splat(POLYNOMIAL[0]); N];
+    for &coefficient in &POLYNOMIAL[1..] {
+        for at in 0..N {
+            powers[at] = powers[at].mul_add(fractions[at], simd.splat(coefficient));
+        }
+    }
+    for at in 0..N {
+        powers[at] = powers[at] * wholes[at].low_bits_as_exponent();
+    }
+    powers
 }

@@ -140,7 +140,8 @@ fn reductions_see_every_lane<S: Simd>(simd: S) {
 fn exp2_is_accurate<S: Simd>(simd: S) {
     let sweep = (-126 * 4096..=127 * 4096).map(|step| step as f32 / 4096.0);
     let powers: Vec<_> = sweep.flat_map(|power| [power, power / 251.0]).collect();
-    for (&power, got) in powers.iter().zip(map::<S, _, f32>(simd, &powers, |x| exp2(simd, x))) {
+    for (&power, got) in powers.iter().zip(map::<S, _, f32>(simd, &powers, |x| exp2(simd, [x])[0]))
+    {
         let error = (f64::from(got) / f64::from(power).exp2() - 1.0).abs();
         assert!(error < 3e-7, "2^{power} is off by {error:e} in {} lanes", S::LANES);
     }
@@ -159,7 +160,7 @@ fn exp2_keeps_its_limits<S: Simd>(simd: S) {
         (f32::from_bits(u32::MAX), f32::NAN),
     ];
     for (power, expected) in limits {
-        let got: f32 = map(simd, &[power], |x| exp2(simd, x))[0];
+        let got: f32 = map(simd, &[power], |x| exp2(simd, [x])[0])[0];
         assert!(is_same(got, expected), "2^{power} gave {got} in {} lanes", S::LANES);
     }
 }

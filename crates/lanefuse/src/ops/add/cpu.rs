@@ -121,6 +121,7 @@ impl Job for Sum {
         // SAFETY: the caller's promises are passed on, with each term's own step.
         unsafe {
             match (self.walk.a_step, self.walk.b_step) {
+                _ if self.walk.columns < S::LANES => self.run_scalar::<T>(task),
                 (1, 1) => self.run_vectors::<S, T, true, true>(simd, task),
                 (1, 0) => self.run_vectors::<S, T, true, false>(simd, task),
                 (0, 1) => self.run_vectors::<S, T, false, true>(simd, task),

@@ -6,6 +6,9 @@ use crate::simd::{Float, Simd, Vector, exp2};
 /// How many logits are summed in f32 before the sum moves to f64.
 const BLOCK: usize = 32 * tile::MAX_LEN;
 
+/// How many vectors are weighed side by side.
+const ABREAST: usize = 4;
+
 /// The sum of some logits' weights, 2^((logit - peak) * scale).
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Mass {
@@ -73,8 +76,24 @@ impl<S: Simd> LaneMasses<S> {
 
     /// Subtracting first costs an instruction, but cannot overflow or cancel at any magnitude.
     #[inline(always)]
+    fn exponents(&self, logits: S::Vector) -> S::Vector {
+        (logits - self.peaks) * self.scale
+    }
+
+    #[inline(always)]
     fn weights(&self, logits: S::Vector) -> S::Vector {
-        exp2(self.simd, (logits - self.peaks) * self.scale)
+        exp2(self.simd, [self.exponents(logits)])[0]
+    }
+
+    /// The summed weights of [`ABREAST`] vectors.
+    #[inline(always)]
+    fn group_weights<T: Float>(&self, logits: &[T]) -> S::Vector {
+        let mut exponents = [self.scale; ABREAST];
+        for (at, exponent) in exponents.iter_mut().enumerate() {
+            *exponent = self.exponents(self.simd.read(&logits[at * S::LANES..]));
+        }
+        let [a, b, c, d] = exp2(self.simd, exponents);
+        (a + b) + (c + d)
     }
 
     #[inline(always)]
@@ -90,8 +109,13 @@ impl<S: Simd> LaneMasses<S> {
         let maxima = tile::maxima(self.simd, tile);
         self.raise_peaks(maxima);
         let mut sums = self.simd.splat(0.0);
+        let mut groups = tile.chunks_exact(ABREAST * S::LANES);
+        for group in &mut groups {
+            tile::prefetch_ahead(group);
+            sums = sums + self.group_weights(group);
+        }
         self.simd.for_each(
-            tile,
+            groups.remainder(),
             T::NEG_INFINITY,
             #[inline(always)]
             |_, logits| sums = sums + self.weights(logits),

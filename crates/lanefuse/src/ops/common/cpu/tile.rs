@@ -7,21 +7,24 @@ const VECTORS: usize = 16;
 /// A whole number of tiles at every level.
 pub(crate) const MAX_LEN: usize = VECTORS * MAX_LANES;
 
-/// Kernels read a tile in a burst and then work on it, which hardware prefetchers follow poorly.
-const PREFETCH_BYTES_AHEAD: usize = 2048;
+/// Far enough ahead to hide the latency of memory.
+const PREFETCH_BYTES_AHEAD: usize = 4096;
 
 /// The columns in a tile. The last of a row may have fewer.
 pub(crate) const fn len<S: Simd>() -> usize {
     VECTORS * S::LANES
 }
 
+/// Asks for as many values as these, further along the row.
+#[inline(always)]
+pub(crate) fn prefetch_ahead<T>(values: &[T]) {
+    let ahead = values.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES_AHEAD);
+    simd::prefetch(ahead, size_of_val(values));
+}
+
 /// The largest value in each lane, passing over NaN: -inf if there is no other.
 #[inline(always)]
 pub(crate) fn maxima<S: Simd, T: Float>(simd: S, tile: &[T]) -> S::Vector {
-    simd::prefetch(
-        tile.as_ptr().cast::<u8>().wrapping_add(PREFETCH_BYTES_AHEAD),
-        size_of_val(tile),
-    );
     let mut maxima = simd.splat(f32::NEG_INFINITY);
     simd.for_each(
         tile,
