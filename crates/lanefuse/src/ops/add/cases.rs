@@ -65,6 +65,8 @@ impl Checked for Add {
         }));
         cases.push(case(F32, &[1_000_003], &[1_000_003]).sized(Size::Real));
         cases.push(case(F16, &[70_000, 9], &[9]).sized(Size::Real));
+        // The CPU's tasks start and end in the middle of these rows.
+        cases.push(case(BF16, &[3, 1], &[3, 50_001]).sized(Size::Real));
         cases.push(repeated(BF16, [65_600, 65_536], false).sized(Size::Huge));
         cases
     }

@@ -42,6 +42,14 @@ fn edges() -> impl Iterator<Item = Case> {
     })
 }
 
+/// Rows around the length at which the CPU starts a second window of maxima, and splits a lone row.
+fn lone_rows() -> impl Iterator<Item = Case> {
+    Pattern::ALL.into_iter().enumerate().map(|(turn, pattern)| {
+        let shape = [1, 32_767 + turn / 3 % 3];
+        case(&format!("alone {turn}"), &[pattern], DType::FLOATS[turn % 3], &shape, 50)
+    })
+}
+
 impl Checked for SoftmaxTopK {
     fn cases() -> Vec<Case> {
         // Ties that just fill, and just overflow, each of the kernels' buffers.
@@ -71,10 +79,12 @@ impl Checked for SoftmaxTopK {
             case("", RANDOM, F32, &[1, 1_000_003], 50),
             case("", &[Pattern::Ascending], F32, &[1, 262_144], 128),
             case("", RANDOM, F32, &[2, 50_257], 50_257).with("output", "renormalized"),
+            mixed(F32, 32_768, 682),
+            mixed(BF16, 32_769, 2048),
             case("mixed", &Pattern::ALL, BF16, &[70_000, 9], 2),
             case("mixed", &Pattern::ALL, F32, &[700, 5000], 50),
         ];
-        cases.extend(real.chain(large).map(|case| case.sized(Size::Real)));
+        cases.extend(real.chain(large).chain(lone_rows()).map(|case| case.sized(Size::Real)));
         cases.push(repeated("", RANDOM, BF16, [16_448, 131_072], 50).sized(Size::Huge));
         cases.push(repeated("", RANDOM, F32, [(1 << 21) + 64, 5], 2).sized(Size::Huge));
         cases

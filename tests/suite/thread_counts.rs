@@ -1,0 +1,71 @@
+//! CPU kernels give equal bits for any number of threads. That number is fixed when a process starts,
+//! so the program runs itself once for each.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::process::Command;
+
+use lanefuse::internals::Rng;
+use lanefuse::{Add, Device, SoftmaxTopK, Tensor};
+use lanefuse_tests::{devices, trial_with};
+use libtest_mimic::Failed;
+
+/// Followed by a backend, this makes the program print digests instead of running the tests.
+const DIGEST_FLAG: &str = "--digests";
+
+/// Rows, columns and k: rows that are split in different ways, and rows that are batched.
+const PROBLEMS: [[usize; 3]; 6] = [
+    [1, 32_768, 50],
+    [1, 300_007, 1],
+    [1, 70_001, 3000],
+    [2, 151_936, 50],
+    [5, 50_257, 64],
+    [999, 70, 4],
+];
+
+fn main() -> Result<(), lanefuse::Error> {
+    if let Some(backend) = std::env::args().skip_while(|arg| arg != DIGEST_FLAG).nth(1) {
+        return print_digests(&Device::open(&backend)?);
+    }
+    let cpus = devices().into_iter().filter(|(backend, _)| backend.starts_with("cpu"));
+    let trials = cpus.map(|(backend, device)| {
+        let name = format!("{backend}::any_number_of_threads_gives_equal_bits");
+        trial_with(name, &backend.clone(), &device, move |_| threads_agree(&backend))
+    });
+    lanefuse_tests::run(trials.collect())
+}
+
+fn threads_agree(backend: &str) -> Result<(), Failed> {
+    let alone = digests(backend, 1)?;
+    assert_eq!(alone.lines().count(), PROBLEMS.len());
+    for threads in [2, 3, 7, 32] {
+        assert_eq!(digests(backend, threads)?, alone, "with {threads} threads");
+    }
+    Ok(())
+}
+
+fn digests(backend: &str, threads: usize) -> Result<String, Failed> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([DIGEST_FLAG, backend]).env("LANEFUSE_THREADS", threads.to_string());
+    let output = command.output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn print_digests(device: &Device) -> Result<(), lanefuse::Error> {
+    let mut rng = Rng::new(1);
+    for [rows, columns, k] in PROBLEMS {
+        // So few distinct values that the selected ones tie across the parts of a row.
+        let values: Vec<_> = (0..rows * columns).map(|_| rng.below(5000) as f32 / 700.0).collect();
+        let logits = Tensor::from_slice(device, &values, [rows, columns])?;
+        let top = SoftmaxTopK::new(k).run(&logits)?;
+        let sum = Add::new().alpha(0.3).run(&logits, &logits)?;
+
+        let mut digest = DefaultHasher::new();
+        top.indices.to_vec::<i32>()?.hash(&mut digest);
+        for floats in [top.probs, sum] {
+            floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
+        }
+        println!("{rows}x{columns} k={k}: {:x}", digest.finish());
+    }
+    Ok(())
+}
