@@ -4,7 +4,7 @@ use super::choose::choose;
 use super::variant::Body;
 use super::{Arg, Inputs, MAX_TENSORS, Op, Operands, Request, Role, validate};
 use crate::error::Result;
-use crate::tensor::{Tensor, View};
+use crate::tensor::Tensor;
 
 /// Runs `O` on `args`, which are in the order of its tensors. Absent ones at the end may be left off.
 ///
@@ -14,7 +14,7 @@ pub(crate) fn run_into<O: Op>(request: Request<'_>, args: &[Option<Arg<'_>>]) ->
         assert!(O::SPEC.tensors.len() <= MAX_TENSORS);
         O::SPEC
     };
-    let inputs = Inputs::new(args.iter().map(|arg| arg.as_ref().map(|arg| &arg.view.layout)));
+    let inputs = Inputs::of(args);
     let problem = validate::problem::<O>(request.options, &inputs)?;
     let has_work = validate::check_outputs(spec, args, &|slot| O::output(&problem, &inputs, slot))?;
     let device = validate::common_device(spec, args)?;
@@ -51,34 +51,40 @@ pub(crate) fn run_into<O: Op>(request: Request<'_>, args: &[Option<Arg<'_>>]) ->
     Ok(())
 }
 
-/// Runs `O` on `inputs`, into new tensors for the outputs that are `wanted`.
-/// The result has an entry for each output, in their declared order.
+/// Runs `O` on `args`, with new tensors for the outputs that are not among them and are required or
+/// `wanted`. The result has an entry for each output, in their declared order.
 pub(crate) fn run<O: Op>(
     request: Request<'_>,
-    inputs: &[Option<View<'_>>],
+    args: &[Option<Arg<'_>>],
     wanted: &dyn Fn(usize) -> bool,
 ) -> Result<Vec<Option<Tensor>>> {
     let tensors = O::SPEC.tensors;
-    let first_output = tensors.partition_point(|tensor| tensor.role == Role::In);
-    let layouts = Inputs::new(inputs.iter().map(|view| view.as_ref().map(View::layout)));
-    let problem = validate::problem::<O>(request.options, &layouts)?;
-    let mut args: Vec<_> = inputs.iter().map(|view| view.map(Arg::read)).collect();
-    args.resize(first_output, None);
-    let device = validate::common_device(O::SPEC, &args)?;
+    let inputs = Inputs::of(args);
+    let problem = validate::problem::<O>(request.options, &inputs)?;
+    let device = validate::common_device(O::SPEC, args)?;
+    let mut args = args.to_vec();
+    args.resize(tensors.len(), None);
 
-    let allocate = |slot| Tensor::unwritten(device, O::output(&problem, &layouts, slot)?);
+    let first_output = tensors.partition_point(|tensor| tensor.role == Role::In);
+    let is_new = |slot: usize| {
+        let is_needed = !tensors[slot].optional || wanted(slot) && O::has_output(&problem, slot);
+        is_needed && args[slot].is_none()
+    };
+    let allocate = |slot| Tensor::unwritten(device, O::output(&problem, &inputs, slot)?);
     let mut outputs = (first_output..tensors.len())
-        .map(|slot| (!tensors[slot].optional || wanted(slot)).then(|| allocate(slot)).transpose())
+        .map(|slot| is_new(slot).then(|| allocate(slot)).transpose())
         .collect::<Result<Vec<_>>>()?;
-    args.extend(outputs.iter_mut().map(|output| output.as_mut().map(Arg::write)));
+    for (arg, output) in args[first_output..].iter_mut().zip(&mut outputs) {
+        *arg = output.as_mut().map(Arg::write).or(*arg);
+    }
     run_into::<O>(request, &args)?;
     Ok(outputs)
 }
 
-/// [`run`] for just the `N` outputs that are not optional.
+/// [`run`] for an op whose `N` outputs are all required.
 pub(crate) fn run_required<O: Op, const N: usize>(
     request: Request<'_>,
-    inputs: &[Option<View<'_>>],
+    inputs: &[Option<Arg<'_>>],
 ) -> Result<[Tensor; N]> {
     let mut outputs = run::<O>(request, inputs, &|_| false)?.into_iter().flatten();
     Ok(std::array::from_fn(|_| outputs.next().expect("the op declares that many outputs")))

@@ -7,13 +7,11 @@ mod spec;
 mod validate;
 mod variant;
 
-#[cfg(feature = "internals")]
-pub(crate) use call::run;
-pub(crate) use call::{run_into, run_required};
+pub(crate) use call::{run, run_into, run_required};
 pub use plan::Plan;
 pub(crate) use plan::{plan, prepare};
 pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};
-pub(crate) use spec::{Options, index_type_option};
+pub(crate) use spec::{Options, flag_option, index_type_option};
 #[cfg(feature = "internals")]
 pub(crate) use validate::problem;
 pub(crate) use variant::{Operands, Variant};
@@ -42,6 +40,11 @@ pub(crate) trait Op: 'static {
 
     /// The contiguous layout of the output in `slot`.
     fn output(problem: &Self::Problem, inputs: &Inputs<'_>, slot: usize) -> Result<Layout>;
+
+    /// Whether this problem has the optional output in `slot`, where an option decides that.
+    fn has_output(_problem: &Self::Problem, _slot: usize) -> bool {
+        true
+    }
 
     /// The variant to prefer, where the table's order alone would not pick the fastest.
     fn prefer(_problem: &Self::Problem, _device: &DeviceInfo) -> Option<&'static str> {
@@ -84,6 +87,10 @@ impl<'a> Inputs<'a> {
     pub(crate) fn new(layouts: impl IntoIterator<Item = Option<&'a Layout>>) -> Self {
         let mut layouts = layouts.into_iter();
         Self(std::array::from_fn(|_| layouts.next().flatten()))
+    }
+
+    fn of(args: &'a [Option<Arg<'_>>]) -> Self {
+        Self::new(args.iter().map(|arg| arg.as_ref().map(|arg| &arg.view.layout)))
     }
 
     pub(crate) fn get(&self, slot: usize) -> Option<&'a Layout> {

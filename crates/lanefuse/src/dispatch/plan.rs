@@ -83,7 +83,7 @@ fn problem_and_plan<O: Op>(
     let problem = validate::problem::<O>(request.options, &inputs)?;
     let variant = choose::<O>(&problem, device.info(), request.variant)?;
     let outputs = (O::SPEC.tensors.iter().enumerate())
-        .filter(|(_, tensor)| tensor.role == Role::Out)
+        .filter(|&(slot, tensor)| tensor.role == Role::Out && O::has_output(&problem, slot))
         .map(|(slot, tensor)| Ok((tensor.name, O::output(&problem, &inputs, slot)?)))
         .collect::<Result<_>>()?;
     let scratch = (variant.scratch)(&problem, device.info());

@@ -77,6 +77,10 @@ impl TensorSpec {
         Self { role: Role::Out, ..Self::input(name, types, axes, about) }
     }
 
+    pub(crate) const fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
     pub(crate) const fn replacing(self, replaces: &'static [usize]) -> Self {
         Self { replaces, ..self }
     }
@@ -103,6 +107,11 @@ pub(crate) const fn index_type_option() -> OptionSpec {
         default: Some(Value::Choice("i32")),
         about: "The type of the indices",
     }
+}
+
+/// An option that is off unless it is given.
+pub(crate) const fn flag_option(name: &'static str, about: &'static str) -> OptionSpec {
+    OptionSpec { name, kind: Kind::Flag, default: Some(Value::Flag(false)), about }
 }
 
 /// The values that an option takes.
@@ -162,6 +171,18 @@ impl From<usize> for Value {
     }
 }
 
+impl From<bool> for Value {
+    fn from(value: bool) -> Self {
+        Self::Flag(value)
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Unset, Into::into)
+    }
+}
+
 impl From<f32> for Value {
     fn from(value: f32) -> Self {
         Self::Float(value)
@@ -191,6 +212,15 @@ impl fmt::Display for Value {
 pub(crate) struct Options<'a>(pub(super) &'a [Value]);
 
 impl Options<'_> {
+    /// For an option whose default is [`Value::Unset`].
+    pub(crate) fn is_set(self, at: usize) -> bool {
+        self.0[at] != Value::Unset
+    }
+
+    pub(crate) fn flag(self, at: usize) -> bool {
+        self.0[at] == Value::Flag(true)
+    }
+
     pub(crate) fn size(self, at: usize) -> usize {
         let Value::Int(value) = self.0[at] else { unreachable!("it is declared as an integer") };
         value as usize

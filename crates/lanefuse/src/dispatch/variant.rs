@@ -100,14 +100,18 @@ pub(crate) struct Operands {
 }
 
 impl Operands {
-    /// The address and layout of a required tensor.
-    pub(crate) fn tensor(&self, slot: usize) -> (usize, &Layout) {
-        let (address, layout) = self.tensors[slot].as_ref().expect("it was checked to be there");
-        (*address, layout)
+    /// The address and layout of a tensor, if it was given.
+    pub(crate) fn get(&self, slot: usize) -> Option<(usize, &Layout)> {
+        self.tensors[slot].as_ref().map(|(address, layout)| (*address, layout))
     }
 
+    /// The same for a required tensor.
+    pub(crate) fn tensor(&self, slot: usize) -> (usize, &Layout) {
+        self.get(slot).expect("it was checked to be there")
+    }
+
+    /// [`Rows::ABSENT`] for an optional tensor that was not given.
     pub(crate) fn rows(&self, slot: usize) -> Rows {
-        let (address, layout) = self.tensor(slot);
-        Rows::new(address, layout)
+        self.get(slot).map_or(Rows::ABSENT, |(address, layout)| Rows::new(address, layout))
     }
 }

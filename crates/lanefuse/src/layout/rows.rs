@@ -17,7 +17,7 @@ pub(crate) struct Rows {
     inner: [Axis; MAX_OUTER_AXES - 1],
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 #[repr(C)]
 struct Axis {
     size: u64,
@@ -25,15 +25,33 @@ struct Axis {
 }
 
 impl Rows {
+    /// An optional tensor that was not given.
+    pub(crate) const ABSENT: Self = Self {
+        address: 0,
+        outer_step: 0,
+        inner_count: 0,
+        inner: [Axis { size: 0, step: 0 }; MAX_OUTER_AXES - 1],
+    };
+
     pub(crate) fn new(address: usize, layout: &Layout) -> Self {
-        let mut rows = Self {
-            address: address as u64,
-            outer_step: 0,
-            inner_count: 0,
-            inner: Default::default(),
-        };
+        Self::over(address, layout, 1)
+    }
+
+    /// Each element as a row of its own. The layout has fewer than the most axes.
+    pub(crate) fn of_elements(address: usize, layout: &Layout) -> Self {
+        Self::over(address, layout, 0)
+    }
+
+    pub(crate) fn is_present(&self) -> bool {
+        self.address != 0
+    }
+
+    fn over(address: usize, layout: &Layout, axes_within_a_row: usize) -> Self {
+        let mut rows = Self { address: address as u64, ..Self::ABSENT };
         let mut outer: Option<Axis> = None;
-        for (size, stride) in layout.axes().rev().skip(1).filter(|&(size, _)| size > 1) {
+        for (size, stride) in
+            layout.axes().rev().skip(axes_within_a_row).filter(|&(size, _)| size > 1)
+        {
             let axis = Axis { size: size as u64, step: (stride * layout.dtype().size()) as u64 };
             match &mut outer {
                 Some(below) if axis.step == below.size * below.step => below.size *= axis.size,

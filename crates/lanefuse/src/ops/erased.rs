@@ -114,7 +114,8 @@ impl<O: Checked> AnyOp for Erased<O> {
         inputs: &[Option<View<'_>>],
         wanted: &dyn Fn(usize) -> bool,
     ) -> Result<Vec<Option<Tensor>>> {
-        dispatch::run::<O>(request, inputs, wanted)
+        let args: Vec<_> = inputs.iter().map(|input| input.map(Arg::read)).collect();
+        dispatch::run::<O>(request, &args, wanted)
     }
 
     fn run_into(&self, request: Request<'_>, args: &[Option<Arg<'_>>]) -> Result<()> {

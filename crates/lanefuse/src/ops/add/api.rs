@@ -53,7 +53,7 @@ impl Add {
 
     /// Runs the op into a new tensor.
     pub fn run<'a>(&self, a: impl Into<View<'a>>, b: impl Into<View<'a>>) -> Result<Tensor> {
-        let inputs = [Some(a.into()), Some(b.into())];
+        let inputs = [Some(Arg::read(a)), Some(Arg::read(b))];
         let [out] = self.request(|request| dispatch::run_required::<Self, 1>(request, &inputs))?;
         Ok(out)
     }

@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod gpu;
 pub(crate) mod order;
+pub(crate) mod per_row;
 #[cfg(feature = "internals")]
 pub(crate) mod testing;
 

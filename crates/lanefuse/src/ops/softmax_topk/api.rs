@@ -100,7 +100,7 @@ impl SoftmaxTopK {
 
     /// Runs the op into new tensors.
     pub fn run<'a>(&self, logits: impl Into<View<'a>>) -> Result<TopProbs> {
-        let inputs = [Some(logits.into())];
+        let inputs = [Some(Arg::read(logits))];
         let [probs, indices] = self.request(|it| dispatch::run_required::<Self, 2>(it, &inputs))?;
         Ok(TopProbs { probs, indices })
     }

@@ -13,6 +13,7 @@ headers! {
     BASICS = "basics.cuh" [];
     MASS = "mass.cuh" [VECTORS];
     ORDER = "order.cuh" [BASICS];
+    PER_ROW = "per_row.cuh" [ROWS];
     RANK = "rank.cuh" [SELECT];
     ROWS = "rows.cuh" [BASICS];
     SELECT = "select.cuh" [ORDER];

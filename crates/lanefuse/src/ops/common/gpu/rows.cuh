@@ -17,6 +17,9 @@ struct Rows {
     u64 inner_count;
     Axis inner[4];
 
+    // An optional tensor may not be.
+    LF_DEVICE bool is_present() const { return address != nullptr; }
+
     // Rows are counted in 32 bits, since a 64-bit division is a subroutine that costs registers.
     template <class T>
     LF_DEVICE T* start(u32 row) const {

@@ -1,0 +1,24 @@
+// A tensor with one value for each row of another, or one for all of them: lengths and settings.
+#pragma once
+
+#include "rows.cuh"
+
+namespace lf {
+
+// The twin of the host's PerRow.
+struct PerRow {
+    Rows values;
+    u32 size;
+    u32 is_signed;
+
+    // A row's value in a tensor of any index type, or `absent` if there is no tensor.
+    LF_DEVICE i64 integer(u32 row, i64 absent) const {
+        if (size == 0) return absent;
+        const u8* at = values.start<const u8>(row);
+        if (size == sizeof(i64)) return *reinterpret_cast<const i64*>(at);
+        const u32 bits = *reinterpret_cast<const u32*>(at);
+        return is_signed ? i64(i32(bits)) : i64(bits);
+    }
+};
+
+}  // namespace lf
