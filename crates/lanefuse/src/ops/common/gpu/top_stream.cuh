@@ -80,7 +80,9 @@ LF_DEVICE Entry cut_back(Stash& stash, Ranking& ranking, u32 k) {
                     [&ranking](u32 place, u32 slot, Entry) { ranking.finalists[place] = slot; });
 
     const u32 place = thread_index(), slot = place < k ? u32(ranking.finalists[place]) : 0;
-    const Bytes16 vector = stash.vectors[slot];
+    // Copied whole, the vector would cross the barrier in AMD's scratch memory.
+    const auto& [a, b, c, d] = stash.vectors[slot].words;
+    const Bytes16 vector{{a, b, c, d}};
     const u32 position = stash.positions[slot];
     block_sync();
     if (place < k) {
