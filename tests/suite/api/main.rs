@@ -12,6 +12,7 @@ mod errors;
 mod foreign;
 mod graphs;
 mod plans;
+mod properties;
 mod scratch;
 mod streams;
 mod support;
@@ -38,6 +39,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, graphs::TESTS),
     (CPU, graphs::CPU_TESTS),
     (ALL, streams::TESTS),
+    (ALL, properties::TESTS),
 ];
 const ALL: &[&str] = &[""];
 const CPU: &[&str] = &["cpu"];

@@ -41,7 +41,7 @@ fn scratch_never_grows_with_the_vocabulary(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// No other test uses `f16`, so no kernel for it is loaded before this one's `prepare`.
+/// No earlier test uses `f16`, so no kernel for it is loaded before this one's `prepare`.
 fn after_prepare_smaller_calls_neither_compile_nor_allocate(device: &Device) -> Result<()> {
     let ([rows, columns], k) = (if is_quick() { [3, COLUMNS] } else { [600, 20_000] }, 5);
     let op = SoftmaxTopK::new(k);

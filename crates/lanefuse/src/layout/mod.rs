@@ -2,6 +2,8 @@
 
 mod dtype;
 mod overlap;
+#[cfg(test)]
+mod properties;
 mod rows;
 mod strided;
 
