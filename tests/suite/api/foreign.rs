@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
 
+use lanefuse::internals::device_info;
 use lanefuse::{Add, DType, Device, Layout, Result, SoftmaxTopK, Tensor, View, ViewMut};
 
 use crate::support::{
@@ -197,6 +198,9 @@ fn the_current_context_is_left_as_it_was(gpu: &Device) -> Result<()> {
         assert_usable(gpu)?;
         assert_eq!(current(), null_mut());
 
+        // A new context needs memory, so this also shows that a refused allocation keeps none.
+        let whole = device_info(gpu).memory.expect("a GPU has its own");
+        assert_error(Tensor::zeros(gpu, DType::U8, [whole]), &["out of memory"]);
         let mut other = null_mut();
         assert_eq!(driver.get::<Create>("cuCtxCreate_v2").unwrap()(&mut other, 0, 0), 0);
         assert_usable(gpu)?;

@@ -31,6 +31,11 @@ pub extern "C" fn hipMemPoolSetAttribute(
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hipMemPoolTrimTo(pool: usize, _kept_bytes: usize) -> Status {
+    call(|runtime| runtime.pools.get(pool).copied())
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hipMallocFromPoolAsync(
     address: Out<usize>,
     bytes: usize,

@@ -41,6 +41,7 @@ pub(super) const SYMBOLS: &[&str] = &[
     "cuMemFree_v2",
     "cuMemPoolCreate",
     "cuMemPoolSetAttribute",
+    "cuMemPoolTrimTo",
     "cuMemcpyDtoDAsync_v2",
     "cuMemcpyDtoHAsync_v2",
     "cuMemcpyHtoDAsync_v2",

@@ -108,6 +108,10 @@ impl Backend for Cuda {
         );
         match outcome {
             Err(error) if driver::is_status(&error, CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
+                // The pool keeps what it gathered for the attempt, which would starve other libraries.
+                if let Some(pool) = self.context.pool {
+                    log_failure(in_context!(self, call!(cuMemPoolTrimTo(pool, 0))));
+                }
                 Err(full())
             }
             outcome => outcome.map(|()| address as usize),

@@ -57,6 +57,7 @@ functions! {
     fn hipFree(address: Address);
     fn hipMemPoolCreate(pool: *mut Handle, properties: *const PoolProperties);
     fn hipMemPoolSetAttribute(pool: Handle, attribute: c_int, value: *mut c_void);
+    fn hipMemPoolTrimTo(pool: Handle, kept_bytes: usize);
     fn hipMallocFromPoolAsync(address: *mut Address, bytes: usize, pool: Handle, stream: Handle);
     fn hipFreeAsync(address: Address, stream: Handle);
     fn hipMemcpyHtoDAsync(to: Address, from: *const c_void, bytes: usize, stream: Handle);

@@ -105,7 +105,13 @@ impl Backend for Hip {
             None => api.hipMalloc(&mut address, bytes),
         });
         match outcome {
-            Err(Error::Driver { code: abi::OUT_OF_MEMORY, .. }) => Err(full()),
+            Err(Error::Driver { code: abi::OUT_OF_MEMORY, .. }) => {
+                // The pool keeps what it gathered for the attempt, which would starve other libraries.
+                if let Some(pool) = self.pool {
+                    log_failure(on_card!(self, |api| api.hipMemPoolTrimTo(pool.0 as _, 0)));
+                }
+                Err(full())
+            }
             outcome => outcome.map(|()| address as usize),
         }
     }
