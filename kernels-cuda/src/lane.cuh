@@ -43,5 +43,6 @@ using LaneMask = u32;
 }  // namespace lf
 
 #include "lane_block.cuh"
+#include "lane_cluster.cuh"
 #include "lane_math.cuh"
 #include "lane_wave.cuh"

@@ -69,4 +69,5 @@ pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 pub use ops::add::Add;
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
+pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};

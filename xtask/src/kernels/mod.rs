@@ -90,8 +90,11 @@ impl Toolchain {
         }
     }
 
+    /// Compiles those of the kernels that suit the target.
     pub fn compile(&self, kernels: &[&'static Kernel]) -> Result<Vec<Image>> {
         let target = &self.target;
+        let kernels: &Vec<_> =
+            &kernels.iter().copied().filter(|it| it.suits(&target.arch)).collect();
         eprintln!("{}: compiling {} kernels with {}", target.arch, kernels.len(), self.name());
         let batches: Vec<_> = kernels.chunks(amd::KERNELS_PER_PROGRAM).collect();
         match &self.tool {

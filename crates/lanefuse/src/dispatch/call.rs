@@ -81,11 +81,21 @@ pub(crate) fn run<O: Op>(
     Ok(outputs)
 }
 
+/// [`run`] for an op with `N` required outputs and then an optional one.
+pub(crate) fn run_with_optional<O: Op, const N: usize>(
+    request: Request<'_>,
+    inputs: &[Option<Arg<'_>>],
+    is_wanted: bool,
+) -> Result<([Tensor; N], Option<Tensor>)> {
+    let mut outputs = run::<O>(request, inputs, &|_| is_wanted)?.into_iter().flatten();
+    let required = std::array::from_fn(|_| outputs.next().expect("the op declares that many"));
+    Ok((required, outputs.next()))
+}
+
 /// [`run`] for an op whose `N` outputs are all required.
 pub(crate) fn run_required<O: Op, const N: usize>(
     request: Request<'_>,
     inputs: &[Option<Arg<'_>>],
 ) -> Result<[Tensor; N]> {
-    let mut outputs = run::<O>(request, inputs, &|_| false)?.into_iter().flatten();
-    Ok(std::array::from_fn(|_| outputs.next().expect("the op declares that many outputs")))
+    run_with_optional::<O, N>(request, inputs, false).map(|(required, _)| required)
 }

@@ -30,7 +30,7 @@ pub(crate) struct Variant<P> {
 
 pub(super) enum Body<P> {
     Cpu(Level, CpuKernel<P>),
-    /// With every kernel that the launch may use.
+    /// With every kernel that the launch may use. They all need the same hardware.
     Gpu(&'static [Kernel], GpuLaunch<P>),
 }
 
@@ -51,7 +51,7 @@ impl<P> Variant<P> {
         Self::new(level.name(), about, Body::Cpu(level, kernel))
     }
 
-    /// A variant for all GPUs.
+    /// A variant for the GPUs that its kernels suit.
     pub(crate) const fn gpu(
         name: &'static str,
         about: &'static str,
@@ -72,16 +72,16 @@ impl<P> Variant<P> {
     pub(crate) fn runs_on(&self, device: &DeviceInfo) -> bool {
         match self.body {
             Body::Cpu(level, _) => device.level >= Some(level),
-            Body::Gpu(..) => device.level.is_none(),
+            Body::Gpu(kernels, _) => device.level.is_none() && kernels[0].suits(&device.arch),
         }
     }
 
-    /// The hardware that it needs: `gpu`, or a backend's name such as `cpu:avx2`.
+    /// The hardware that it needs, such as `gpu`, `sm_90 or later` or `cpu:avx2`.
     pub(crate) fn needs(&self) -> String {
         match self.body {
             Body::Cpu(Level::Portable, _) => "cpu".into(),
             Body::Cpu(level, _) => format!("cpu:{level}"),
-            Body::Gpu(..) => "gpu".into(),
+            Body::Gpu(kernels, _) => kernels[0].needs().into(),
         }
     }
 

@@ -55,6 +55,20 @@ impl Scratch {
     pub(crate) fn at<T>(&self, offset: usize) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.address + offset)
     }
+
+    /// Room `number` of those of `len` elements each, from the start of scratch in host memory.
+    ///
+    /// # Safety
+    ///
+    /// That room must be in the scratch, and the caller's alone while the slice lives.
+    pub(crate) unsafe fn room<'a, T: bytemuck::Pod>(
+        &self,
+        number: usize,
+        len: usize,
+    ) -> &'a mut [T] {
+        // SAFETY: the caller vouches for the room, and any bits are a `T`.
+        unsafe { std::slice::from_raw_parts_mut(self.at(number * len * size_of::<T>()), len) }
+    }
 }
 
 #[derive(Default)]

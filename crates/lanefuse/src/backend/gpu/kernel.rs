@@ -36,6 +36,8 @@ pub struct Kernel {
     params_size: usize,
     pub(crate) threads: u32,
     blocks_per_unit: u32,
+    /// The blocks in a cluster, if it is launched in clusters.
+    cluster: Option<u32>,
     pub(crate) dynamic_shared: u32,
 }
 
@@ -55,6 +57,7 @@ impl Kernel {
             params_size: size_of::<P>(),
             threads,
             blocks_per_unit: 1,
+            cluster: None,
             dynamic_shared: 0,
         }
     }
@@ -62,6 +65,23 @@ impl Kernel {
     /// Limits registers so that this many blocks share a multiprocessor.
     pub(crate) const fn blocks_per_unit(self, blocks_per_unit: u32) -> Self {
         Self { blocks_per_unit, ..self }
+    }
+
+    /// Makes each run of this many blocks a cluster. Launches must be of whole clusters.
+    pub(crate) const fn in_clusters(self, blocks: u32) -> Self {
+        Self { cluster: Some(blocks), ..self }
+    }
+
+    /// Whether it can be compiled for an architecture such as `sm_90` or `gfx942`.
+    pub fn suits(&self, arch: &str) -> bool {
+        const HOPPER: u32 = 90;
+        let capability = || arch.strip_prefix("sm_")?.parse().ok();
+        self.cluster.is_none() || capability() >= Some(HOPPER)
+    }
+
+    /// The GPUs that it [suits](Self::suits), for people.
+    pub(crate) fn needs(&self) -> &'static str {
+        if self.cluster.is_some() { "sm_90 or later" } else { "gpu" }
     }
 
     pub(crate) const fn arguments(self, arguments: &'static str) -> Self {
@@ -110,14 +130,17 @@ impl Kernel {
     /// The C++ that defines the entry point.
     pub fn definition(&self) -> String {
         let Self { params, params_size, threads, blocks_per_unit, .. } = self;
+        let cluster = self.cluster.map(|blocks| format!(" LF_CLUSTER({blocks})"));
         format!(
             "#include \"{header}\"\n\
              static_assert(sizeof(lf::{params}) == {params_size}, \"the host's {params} differs\");\n\
-             LF_KERNEL({threads}, {blocks_per_unit}) void {entry}(const lf::{params} params) {{\n\
+             LF_KERNEL({threads}, {blocks_per_unit}){cluster}\n\
+             void {entry}(const lf::{params} params) {{\n\
              \x20   using namespace lf;\n\
              \x20   lf::{instance}(params);\n\
              }}\n",
             header = self.source.name,
+            cluster = cluster.unwrap_or_default(),
             entry = self.entry_point(),
             instance = self.instance(),
         )

@@ -117,4 +117,21 @@ impl Launcher<'_> {
         // SAFETY: the argument has the kernel's type, and the caller vouches for its contents.
         unsafe { self.gpu.launch(self.stream, function, grid, std::ptr::from_ref(params).cast()) }
     }
+
+    /// Launches a block for each row, in as many launches as that takes. A loop over rows in the
+    /// kernel would cost it a register. `params` is given the first row of each launch.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    pub(crate) unsafe fn launch_rows<P: Params>(
+        &self,
+        kernel: &'static Kernel,
+        rows: usize,
+        params: impl Fn(u32) -> P,
+    ) -> Result<()> {
+        // SAFETY: the caller's promises are passed on.
+        let launch = |first| unsafe { self.launch(kernel, rows - first, &params(first as u32)) };
+        (0..rows).step_by(MAX_BLOCKS).try_for_each(launch)
+    }
 }

@@ -23,6 +23,9 @@ pub(crate) fn selectable_rows(spec: &Spec, slot: usize, layout: &Layout) -> Resu
     Ok((layout.row_count(), layout.row_len()))
 }
 
+/// The columns whose work pays for handing a task to another of the CPU's threads.
+pub(crate) const TASK_COLUMNS: usize = 16_384;
+
 /// Writes element `at` of a row of indices.
 ///
 /// # Safety

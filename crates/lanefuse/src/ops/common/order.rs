@@ -56,6 +56,44 @@ pub(crate) fn keep_best(entries: &mut [Entry], k: usize) -> &mut [Entry] {
     &mut entries[..k]
 }
 
+/// Moves the `k` first of `entries` to the front, in the sequence that they had, and returns the
+/// least of them. `spare` is at least as long.
+pub(crate) fn keep_best_in_order(entries: &mut [Entry], k: usize, spare: &mut [Entry]) -> Entry {
+    let spare = &mut spare[..entries.len()];
+    spare.copy_from_slice(entries);
+    let (least, mut kept) = (keep_best(spare, k)[k - 1], 0);
+    for at in 0..entries.len() {
+        // No branch, since it could not be predicted.
+        let entry = entries[at];
+        entries[kept] = entry;
+        kept += usize::from(entry >= least);
+    }
+    least
+}
+
+/// The `k` first of at least that many values, in no particular order, at the start of a room of
+/// more than `k` entries. No vectors are used.
+pub(crate) fn select_plainly(
+    values: impl Iterator<Item = f32>,
+    first_index: usize,
+    k: usize,
+    room: &mut [Entry],
+) -> &mut [Entry] {
+    let (mut count, mut floor) = (0, Entry::ABSENT);
+    for (value, index) in values.zip(first_index..) {
+        let entry = Entry::new(value, index as u32);
+        if entry > floor {
+            room[count] = entry;
+            count += 1;
+            if count == room.len() {
+                floor = keep_best(room, k)[k - 1];
+                count = k;
+            }
+        }
+    }
+    keep_best(&mut room[..count], k)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,15 +4,14 @@ use super::{INDICES, LOGITS, PROBS, Problem, SoftmaxOutput, SoftmaxTopK, referen
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Size, Tolerance, compare, required,
+    Case, Checked, HostTensor, Judge, Pattern, Size, Tolerance, compare, label, required,
 };
 
 const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
 const VOCABULARIES: [usize; 6] = [32_000, 50_257, 128_256, 151_936, 200_019, 262_144];
 
 fn case(kind: &str, patterns: &[Pattern], dtype: DType, shape: &[usize], k: usize) -> Case {
-    let sizes: Vec<_> = shape.iter().map(usize::to_string).collect();
-    let name = format!("{dtype} {} k={k} {kind}", sizes.join("x"));
+    let name = format!("{dtype} {} k={k} {kind}", label(shape));
     let (patterns, shape) = (patterns.to_vec(), shape.to_vec());
     Case::new(name.trim_end(), move |rng| [Pattern::tensor(&patterns, dtype, &shape, rng)])
         .with("k", k)
@@ -98,12 +97,7 @@ impl Checked for SoftmaxTopK {
                 cases.push(repeated("", RANDOM, dtype, [rows, columns], 50));
             }
         }
-        let unkind = [
-            ("ascending", Pattern::Ascending),
-            ("all-equal", Pattern::All(1.5)),
-            ("mostly-zero", Pattern::Sparse(0.0)),
-        ];
-        for (kind, pattern) in unkind {
+        for (kind, pattern) in Pattern::UNKIND {
             cases.extend(
                 [1, 64, many].map(|rows| repeated(kind, &[pattern], F32, [rows, 50_257], 50)),
             );

@@ -135,12 +135,9 @@ impl Params {
 
 unsafe fn stream(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let kernel = Kernel::for_dtype(&STREAM_KERNELS, problem.dtype);
-    // A loop over rows in the kernel would cost it a register that it cannot spare.
-    (0..problem.rows).step_by(gpu::MAX_BLOCKS).try_for_each(|first_row| {
-        let params = Params { first_row: first_row as u32, ..Params::new(problem, operands) };
-        // SAFETY: the operands are valid for the problem, whose k the variant accepted.
-        unsafe { launcher.launch(kernel, problem.rows - first_row, &params) }
-    })
+    let params = |first_row| Params { first_row, ..Params::new(problem, operands) };
+    // SAFETY: the operands are valid for the problem, whose k the variant accepted.
+    unsafe { launcher.launch_rows(kernel, problem.rows, params) }
 }
 
 unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

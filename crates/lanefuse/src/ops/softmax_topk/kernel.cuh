@@ -79,7 +79,7 @@ struct Shared {
 // Puts the k best of the columns from `begin` to `end` in `best`, and returns those columns' mass.
 template <class T>
 LF_DEVICE Mass scan(const Params& p, Shared& shared, u32 row, u32 begin, u32 end, Entry* best) {
-    const top_stream::Span<T> span(p.logits.start<const T>(row), begin, end);
+    const Span<T> span(p.logits.start<const T>(row), begin, end);
     RunningMass mass{{}, p.exponent_scale};
     const u32 bound = top_stream::collect(shared.stash, shared.ranking, span, p.k, mass);
     shared.mass.offer(mass.mass, p.exponent_scale);

@@ -48,7 +48,10 @@ fn all_runs(trial: &Trial<'_>, plan: &Plan, bug: Option<Bug>) -> Result<(), Fail
     let mut gapped = Rig::new(trial, plan, Placement::Gapped, bug)?;
     let first = gapped.run_directly()?;
     judge("strided and misaligned", &first)?;
-    if gapped.replay()? != first {
+    let replayed = gapped.replay()?;
+    if !trial.case.is_repeatable {
+        judge("replayed", &replayed)?;
+    } else if replayed != first {
         return Err(Failure::Wrong("a replay on the same data gave other bits".into()));
     }
 

@@ -2,10 +2,12 @@
 //!
 //! As tiles go by, only the maximum of each of their lanes is noted. The k-th largest of those is a
 //! lower bound on the row's k-th largest value, so after each window of tiles only the few that reach
-//! the bound are read again, from the cache.
+//! the bound are read again, from the cache. For a large k that bound is weak, so [`select`] starts
+//! from a guess that a sample gives.
 
 use super::tile;
-use crate::ops::common::order::{Entry, keep_best};
+use crate::backend::cpu::CACHE_LINE;
+use crate::ops::common::order::{Entry, keep_best, keep_best_in_order};
 use crate::simd::{Float, Simd, Vector};
 
 /// The maxima of one window. It spans 32,768 columns, which any second-level cache holds.
@@ -17,9 +19,60 @@ const SPAN: usize = u64::BITS as usize;
 /// The entries that hold a window's maxima twice over, as they are and folded.
 const MAXIMA_ROOM: usize = 2 * WINDOW_MAXIMA * size_of::<f32>() / size_of::<Entry>();
 
-/// The entries of working memory that a [`TopK`] needs.
+/// From this k on, a guess saves more than its sample costs.
+const GUESSED_FROM_K: usize = 128;
+/// How many samples lie above a guess, which then errs by an eighth or so.
+const GUESS_RANK: usize = 64;
+
+/// The entries of working memory that a selection needs. Whole cache lines, so that threads share
+/// none.
 pub(crate) const fn room_for(k: usize) -> usize {
-    2 * k + SPAN + MAXIMA_ROOM
+    (2 * candidate_room(k) + MAXIMA_ROOM).next_multiple_of(CACHE_LINE / size_of::<Entry>())
+}
+
+const fn candidate_room(k: usize) -> usize {
+    2 * k + SPAN
+}
+
+/// The `k` first entries by ascending index, at the start of the room. The arguments are those of
+/// [`TopK::new`].
+#[inline(always)]
+pub(crate) fn select<'a, S: Simd, T: Float>(
+    simd: S,
+    values: &[T],
+    first_index: usize,
+    k: usize,
+    room: &'a mut [Entry],
+) -> &'a mut [Entry] {
+    let mut least = guess(values, k, room);
+    loop {
+        let mut top = TopK::new(simd, values, first_index, k, room);
+        top.candidates.least = least;
+        for tile in values.chunks(tile::len::<S>()) {
+            tile::prefetch_ahead(tile);
+            top.see(tile::maxima(simd, tile));
+        }
+        top.close_window();
+        if top.candidates.count >= k || least == f32::NEG_INFINITY {
+            top.finish();
+            return &mut room[..k];
+        }
+        least = f32::NEG_INFINITY;
+    }
+}
+
+/// A value that probably one and a half times `k` others reach, or -inf.
+fn guess<T: Float>(values: &[T], k: usize, room: &mut [Entry]) -> f32 {
+    // An odd step does not fall in with a power of two in the row's structure.
+    let step = (3 * k / (2 * GUESS_RANK)) | 1;
+    let count = values.len() / step;
+    if k < GUESSED_FROM_K || !(2 * GUESS_RANK..=room.len()).contains(&count) {
+        return f32::NEG_INFINITY;
+    }
+    for (sample, run) in room.iter_mut().zip(values.chunks_exact(step)) {
+        *sample = Entry::new(run[0].into(), 0);
+    }
+    keep_best(&mut room[..count], GUESS_RANK)[GUESS_RANK - 1].value().max(f32::NEG_INFINITY)
 }
 
 /// A selection under way. It must be shown the maxima of every tile, in order.
@@ -46,9 +99,10 @@ impl<'a, S: Simd, T: Float> TopK<'a, S, T> {
         k: usize,
         room: &'a mut [Entry],
     ) -> Self {
-        let (entries, maxima) = room.split_at_mut(room.len() - MAXIMA_ROOM);
+        let (entries, rest) = room.split_at_mut(candidate_room(k));
+        let (spare, maxima) = rest.split_at_mut(candidate_room(k));
         let (maxima, folded) = bytemuck::cast_slice_mut(maxima).split_at_mut(WINDOW_MAXIMA);
-        let candidates = Candidates { entries, count: 0, k, least: f32::NEG_INFINITY };
+        let candidates = Candidates { entries, spare, count: 0, k, least: f32::NEG_INFINITY };
         Self { simd, values, first_index, window_start: 0, maxima, noted: 0, folded, candidates }
     }
 
@@ -62,7 +116,7 @@ impl<'a, S: Simd, T: Float> TopK<'a, S, T> {
         }
     }
 
-    /// The k first entries in no particular order, which are at the start of the room.
+    /// The k first entries by ascending index, which are at the start of the room.
     #[inline(always)]
     pub(crate) fn finish(mut self) -> &'a mut [Entry] {
         self.close_window();
@@ -73,7 +127,11 @@ impl<'a, S: Simd, T: Float> TopK<'a, S, T> {
         for (nan, index) in values.filter(|(value, _)| f32::is_nan(*value)).take(missing) {
             candidates.push(nan, index);
         }
-        keep_best(&mut candidates.entries[..candidates.count], candidates.k)
+        if missing > 0 {
+            candidates.entries[..candidates.k].sort_unstable_by_key(|entry| entry.index());
+        }
+        candidates.prune();
+        &mut candidates.entries[..candidates.k]
     }
 
     #[inline(always)]
@@ -146,7 +204,9 @@ impl<'a, S: Simd, T: Float> TopK<'a, S, T> {
 
 /// Every number so far that may be among the k first.
 struct Candidates<'a> {
+    /// By ascending index.
     entries: &'a mut [Entry],
+    spare: &'a mut [Entry],
     count: usize,
     k: usize,
     /// No later value below this can be among them. It is never NaN.
@@ -161,7 +221,7 @@ impl Candidates<'_> {
     }
 
     fn prune(&mut self) {
-        let last = keep_best(&mut self.entries[..self.count], self.k)[self.k - 1];
+        let last = keep_best_in_order(&mut self.entries[..self.count], self.k, self.spare);
         self.count = self.k;
         // A later value that only equals the last loses the tie, so ties cannot fill the buffer.
         self.least = self.least.max(last.value().next_up());

@@ -7,8 +7,10 @@ namespace lf {
 
 constexpr f32 LARGEST_FINITE = 3.402823466e+38f;
 constexpr f32 LN_2 = 0.693147181f;
+constexpr f32 LOG2_E = 1.44269504f;
 
 LF_DEVICE f32 not_a_number() { return from_bits(0x7fc00000); }
+LF_DEVICE f32 negative_infinity() { return from_bits(0xff800000); }
 
 // For integers. Floats have max_number and min_number, which say what becomes of NaN.
 template <class T>
@@ -30,6 +32,17 @@ template <class T>
 LF_DEVICE T round_up(T amount, T unit) {
     return divide_up(amount, unit) * unit;
 }
+
+template <class T>
+LF_DEVICE T clamp(T value, T least, T most) {
+    return smaller(larger(value, least), most);
+}
+
+// The bits up to and including the highest one that is set.
+LF_DEVICE u32 bit_length(u32 value) { return 32 - leading_zeros(value); }
+
+// That part of `whole` which `fraction` is of 2^32, rounded down.
+LF_DEVICE u32 share_of(u32 whole, u32 fraction) { return u64(whole) * fraction >> 32; }
 
 // Kahan's sum, whose error does not grow with the number of terms.
 struct CompensatedSum {

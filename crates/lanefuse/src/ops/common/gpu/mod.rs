@@ -16,8 +16,11 @@ headers! {
     PER_ROW = "per_row.cuh" [ROWS];
     RANK = "rank.cuh" [SELECT];
     ROWS = "rows.cuh" [BASICS];
-    SELECT = "select.cuh" [ORDER];
+    SCAN = "scan.cuh" [BASICS];
+    SELECT = "select.cuh" [ORDER, SCAN];
     SORT = "sort.cuh" [ORDER];
-    TOP_STREAM = "top_stream.cuh" [RANK, VECTORS];
+    SPAN = "span.cuh" [VECTORS];
+    TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
+    TOP_STREAM = "top_stream.cuh" [RANK, SPAN];
     VECTORS = "vectors.cuh" [BASICS];
 }

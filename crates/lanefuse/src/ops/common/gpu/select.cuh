@@ -1,62 +1,147 @@
-// A block picks the k best of any number of entries, by radix selection. `entry_at(i)` gives entry
-// i, and is called again in each pass. Every thread of the block must call these functions
-// together.
+// A block picks the k best of any number of entries, by radix selection. Digits are cut from the
+// range that the contenders really span, so one pass usually leaves few enough to rank by counting.
+//
+// `for_each(visit)` shows `visit` the calling thread's share of the entries, and is called again
+// for each pass. Every thread of the block must call these functions together.
 #pragma once
 
 #include "order.cuh"
+#include "scan.cuh"
 
 namespace lf {
 
-// In shared memory.
-struct Selection {
-    static constexpr u32 DIGIT_BITS = 8;
-    static constexpr u32 DIGITS = 1 << DIGIT_BITS;
-
-    u32 counts[DIGITS];
-    // The digit in which the k-th best lies, how many entries have it, and how many of those to
-    // take.
-    u32 digit;
+// The words from `low` to `low + span`: there are `available` of them, of which to take `wanted`.
+struct Contenders {
+    u32 low;
+    u32 span;
     u32 available;
     u32 wanted;
+
+    LF_DEVICE bool include(u32 word) const { return word - low <= span; }
+};
+
+// In shared memory.
+struct Selection {
+    static constexpr u32 DIGIT_BITS = 10;
+    static constexpr u32 DIGITS = 1 << DIGIT_BITS;
+    static constexpr u32 FEW = 64;
+
+    u32 counts[DIGITS];
+    u32 least_of_wave[MAX_WAVES];
+    u32 greatest_of_wave[MAX_WAVES];
+    BlockSum<u32> sum;
+    Contenders contenders;
+    Entry few[FEW];
+    Entry floor;
+    u32 few_count;
     u32 gathered;
 };
 
-// One wave walks the counts from the highest digit down, to the one where `wanted` runs out.
-LF_DEVICE void find_digit(Selection& shared, u32 wanted) {
-    constexpr u32 PER_LANE = Selection::DIGITS / WAVE;
-    const u32 highest = Selection::DIGITS - 1 - lane_index() * PER_LANE;
-    u32 own = 0;
+// Cuts the range to the least and the greatest word in it, and clears the counts.
+template <u32 THREADS, class ForEach>
+LF_DEVICE Contenders tighten(Selection& shared, ForEach for_each_word, Contenders range) {
+    u32 least = ~0u, greatest = 0;
+    for_each_word([&](u32 word) {
+        if (!range.include(word)) return;
+        least = smaller(least, word);
+        greatest = larger(greatest, word);
+    });
+    least = wave_min(least);
+    greatest = wave_max(greatest);
+    if (lane_index() == 0) {
+        shared.least_of_wave[wave_index()] = least;
+        shared.greatest_of_wave[wave_index()] = greatest;
+    }
     LF_UNROLL
-    for (u32 step = 0; step < PER_LANE; ++step) own += shared.counts[highest - step];
-    u32 above = wave_prefix_sum(own) - own;
-    if (above >= wanted || above + own < wanted) return;
-    u32 digit = highest;
-    while (above + shared.counts[digit] < wanted) above += shared.counts[digit--];
-    shared.digit = digit;
-    shared.available = shared.counts[digit];
-    shared.wanted = wanted - above;
+    for (u32 at = 0; at < Selection::DIGITS; at += THREADS) shared.counts[at + thread_index()] = 0;
+    block_sync();
+    const u32 wave = lane_index() % (THREADS / WAVE);
+    range.low = wave_min(shared.least_of_wave[wave]);
+    range.span = wave_max(shared.greatest_of_wave[wave]) - range.low;
+    return range;
 }
 
-// A floor that exactly k entries reach. At least k of the `count` must be real.
-template <u32 THREADS, class EntryAt>
-LF_DEVICE Entry exact_floor(Selection& shared, u32 count, EntryAt entry_at, u32 k) {
-    Entry floor = 0;
-    u32 wanted = k;
-    // Entries are distinct, so the last digit settles it if no earlier one has.
-    for (u32 shift = 64 - Selection::DIGIT_BITS;; shift -= Selection::DIGIT_BITS) {
-        for (u32 at = thread_index(); at < Selection::DIGITS; at += THREADS) shared.counts[at] = 0;
-        block_sync();
-        for (u32 at = thread_index(); at < count; at += THREADS) {
-            const u64 digit = (entry_at(at) ^ floor) >> shift;
-            if (digit < Selection::DIGITS) atomic_add(&shared.counts[digit], 1u);
-        }
-        block_sync();
-        if (wave_index() == 0) find_digit(shared, wanted);
-        block_sync();
-        floor |= Entry(shared.digit) << shift;
-        wanted = shared.wanted;
-        if (shared.available == wanted) return floor;
+// The contenders with the digit at which those that are wanted run out.
+template <u32 THREADS, class ForEach>
+LF_DEVICE Contenders decide_digit(Selection& shared, ForEach for_each_word, Contenders range) {
+    const u32 shift = bit_length(range.span >> Selection::DIGIT_BITS);
+    for_each_word([&](u32 word) {
+        if (range.include(word)) atomic_add(&shared.counts[(word - range.low) >> shift], 1u);
+    });
+    block_sync();
+
+    constexpr u32 PER_THREAD = Selection::DIGITS / THREADS;
+    const u32 highest = Selection::DIGITS - 1 - thread_index() * PER_THREAD;
+    u32 counts[PER_THREAD], own = 0;
+    LF_UNROLL
+    for (u32 step = 0; step < PER_THREAD; ++step)
+        own += counts[step] = shared.counts[highest - step];
+    u32 above = shared.sum.before(own);
+    LF_UNROLL
+    for (u32 step = 0; step < PER_THREAD; above += counts[step++]) {
+        if (above >= range.wanted || above + counts[step] < range.wanted) continue;
+        const u32 skipped = (highest - step) << shift;
+        const u32 span = smaller(range.span - skipped, (1u << shift) - 1);
+        shared.contenders = {range.low + skipped, span, counts[step], range.wanted - above};
     }
+    block_sync();
+    return shared.contenders;
+}
+
+// Goes on until all contenders are wanted, or they are few, or equal.
+template <u32 THREADS, class ForEach>
+LF_DEVICE Contenders narrow(Selection& shared, ForEach for_each_word, u32 wanted) {
+    Contenders range{1, ~0u - 1, ~0u, wanted};
+    do {
+        range = tighten<THREADS>(shared, for_each_word, range);
+        if (range.span == 0) {
+            block_sync();  // All have read the waves' extremes before they are written again.
+            break;
+        }
+        range = decide_digit<THREADS>(shared, for_each_word, range);
+    } while (range.available > larger(range.wanted, Selection::FEW) && range.span > 0);
+    return range;
+}
+
+// A floor that exactly k entries reach. At least k must be real, and the others ABSENT.
+template <u32 THREADS, class ForEach>
+LF_DEVICE Entry exact_floor(Selection& shared, ForEach for_each, u32 k) {
+    if (thread_index() == 0) shared.few_count = 0;
+    const auto for_each_key = [&](auto visit) { for_each([&](Entry it) { visit(key_of(it)); }); };
+    Contenders range = narrow<THREADS>(shared, for_each_key, k);
+    Entry low = lowest_with(range.low), high = lowest_with(range.low + range.span) | ~0u;
+
+    if (range.available > larger(range.wanted, Selection::FEW)) {
+        // Many keys tie, so the entries' other halves decide.
+        const auto for_each_tied = [&, tied = range.low](auto visit) {
+            for_each([&](Entry it) { visit(key_of(it) == tied ? u32(it) : 0); });
+        };
+        range = narrow<THREADS>(shared, for_each_tied, range.wanted);
+        low |= range.low;
+        high = low + range.span;
+    }
+    if (range.available == range.wanted || low == high) return low;
+
+    for_each([&](Entry it) {
+        if (it >= low && it <= high) shared.few[atomic_add(&shared.few_count, 1u)] = it;
+    });
+    block_sync();
+    if (thread_index() < range.available) {
+        const Entry own = shared.few[thread_index()];
+        u32 reaching = 0;
+        for (u32 other = 0; other < range.available; ++other) reaching += shared.few[other] >= own;
+        if (reaching == range.wanted) shared.floor = own;
+    }
+    block_sync();
+    return shared.floor;
+}
+
+// The `for_each` of the entries that `entry_at(i)` gives.
+template <u32 THREADS, class EntryAt>
+LF_DEVICE auto each_of(u32 count, EntryAt entry_at) {
+    return [=](auto visit) {
+        for (u32 at = thread_index(); at < count; at += THREADS) visit(entry_at(at));
+    };
 }
 
 // Counts the entries that reach `floor`, and calls `keep(place, i, entry)` for each of them, with
@@ -76,7 +161,7 @@ LF_DEVICE u32 gather(Selection& shared, u32 count, EntryAt entry_at, Entry floor
 // Puts the k best in `best`, in no fixed order.
 template <u32 THREADS, class EntryAt>
 LF_DEVICE void select_best(Selection& shared, u32 count, EntryAt entry_at, u32 k, Entry* best) {
-    const Entry floor = exact_floor<THREADS>(shared, count, entry_at, k);
+    const Entry floor = exact_floor<THREADS>(shared, each_of<THREADS>(count, entry_at), k);
     gather<THREADS>(shared, count, entry_at, floor,
                     [best](u32 place, u32, Entry entry) { best[place] = entry; });
 }

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "rank.cuh"
-#include "vectors.cuh"
+#include "span.cuh"
 
 namespace lf::top_stream {
 
@@ -17,34 +17,6 @@ constexpr u32 WAVES = THREADS / WAVE;
 constexpr u32 LOADS = 8;  // Vectors in flight for each thread.
 constexpr u32 TILE = THREADS * LOADS;
 constexpr u32 MAX_K = THREADS / 2;
-
-// Aligned vectors, and the few loose elements before and after them.
-template <class T>
-struct Span {
-    const Bytes16* vectors;
-    u32 first_column;  // Of the vectors.
-    u32 vector_count;
-    u32 head_count;
-    u32 loose_count;
-
-    LF_DEVICE Span(const T* row, u32 begin, u32 end) {
-        const u32 to_alignment = -reinterpret_cast<u64>(row + begin) % sizeof(Bytes16) / sizeof(T);
-        head_count = smaller(to_alignment, end - begin);
-        first_column = begin + head_count;
-        vectors = reinterpret_cast<const Bytes16*>(row + first_column);
-        vector_count = (end - first_column) / PER_VECTOR<T>;
-        loose_count = end - begin - vector_count * PER_VECTOR<T>;
-    }
-
-    // Counted from the first vector's start, so negative in the head.
-    LF_DEVICE i32 loose_offset(u32 loose) const {
-        return loose - head_count + (loose < head_count ? 0 : vector_count * PER_VECTOR<T>);
-    }
-
-    LF_DEVICE T load_loose(u32 loose) const {
-        return reinterpret_cast<const T*>(vectors)[loose_offset(loose)];
-    }
-};
 
 // In shared memory.
 struct Stash {
@@ -75,7 +47,8 @@ LF_DEVICE Entry cut_back(Stash& stash, Ranking& ranking, u32 k) {
     const auto entry_at = [&stash](u32 slot) {
         return entry(vector_max<T>(stash.vectors[slot]), stash.positions[slot]);
     };
-    const Entry floor = exact_floor<THREADS>(ranking.selection, Stash::CAPACITY, entry_at, k);
+    const Entry floor =
+        exact_floor<THREADS>(ranking.selection, each_of<THREADS>(Stash::CAPACITY, entry_at), k);
     gather<THREADS>(ranking.selection, Stash::CAPACITY, entry_at, floor,
                     [&ranking](u32 place, u32 slot, Entry) { ranking.finalists[place] = slot; });
 
@@ -226,8 +199,7 @@ LF_DEVICE u32 collect(Stash& stash, Ranking& ranking, const Span<T>& span, u32 k
     if (has_loose) {
         observer.expect(to_f32(loose));
         observer.see(to_f32(loose));
-        const u32 column = span.first_column + span.loose_offset(thread_index());
-        stash.loose[thread_index()] = entry(to_f32(loose), column);
+        stash.loose[thread_index()] = entry(to_f32(loose), span.loose_column(thread_index()));
     }
     return bound;
 }

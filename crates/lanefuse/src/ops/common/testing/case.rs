@@ -27,6 +27,8 @@ pub struct Case {
     /// How many times the inputs in `repeated` are repeated on their first axis, on the device.
     pub(crate) repeats: usize,
     pub(crate) repeated: &'static [usize],
+    /// Whether equal calls must give equal bits.
+    pub(crate) is_repeatable: bool,
 }
 
 impl Case {
@@ -42,6 +44,7 @@ impl Case {
             make_inputs: Box::new(move |rng| make_inputs(rng).map(Into::into).into()),
             repeats: 1,
             repeated: &[],
+            is_repeatable: true,
         }
     }
 
@@ -58,6 +61,16 @@ impl Case {
     /// Makes a large problem out of a small one, whose outputs then repeat on their first axis too.
     pub(crate) fn repeating(self, slots: &'static [usize], repeats: usize) -> Self {
         Self { repeats, repeated: slots, ..self }
+    }
+
+    /// For the options under which an op leaves the order of its outputs open.
+    pub(crate) fn unordered(self) -> Self {
+        Self { is_repeatable: false, ..self }
+    }
+
+    /// Adds words to the name.
+    pub(crate) fn tagged(self, tag: &str) -> Self {
+        Self { name: format!("{} {tag}", self.name).trim_end().into(), ..self }
     }
 
     /// A value for each of the op's options.

@@ -23,13 +23,23 @@ pub(crate) fn compare(
     expected: &[f64],
     tolerance_at: impl Fn(usize) -> Tolerance,
 ) -> Result<(), String> {
-    let (layout, got) = (got.layout(), got.values());
+    let layout = got.layout();
+    compare_values(name, &got.values(), (layout.dtype(), layout.row_len()), expected, tolerance_at)
+}
+
+/// The same for values that had this type, in rows of this length.
+pub(crate) fn compare_values(
+    name: &str,
+    got: &[f64],
+    (dtype, row_len): (DType, usize),
+    expected: &[f64],
+    tolerance_at: impl Fn(usize) -> Tolerance,
+) -> Result<(), String> {
     assert_eq!(got.len(), expected.len(), "the reference gives all of `{name}`");
     let is_right = |at: usize| {
         let (Tolerance { relative, absolute }, expected) = (tolerance_at(at), expected[at]);
         let slack = if expected.is_finite() { relative * expected.abs() + absolute } else { 0.0 };
-        let [least, most] =
-            [expected - slack, expected + slack].map(|it| round(layout.dtype(), it));
+        let [least, most] = [expected - slack, expected + slack].map(|it| round(dtype, it));
         (least..=most).contains(&got[at]) || expected.is_nan() && got[at].is_nan()
     };
     let mut wrong = (0..got.len()).filter(|&at| !is_right(at));
@@ -37,8 +47,8 @@ pub(crate) fn compare(
     Err(format!(
         "`{name}` has {} in row {}, column {}, where the reference has {}; {} of {} are wrong",
         got[first],
-        first / layout.row_len(),
-        first % layout.row_len(),
+        first / row_len,
+        first % row_len,
         expected[first],
         wrong.count() + 1,
         got.len(),

@@ -33,6 +33,13 @@ impl HostTensor {
         Self::from_bytes(layout, bytes)
     }
 
+    /// Row-major integers, each cut to the bits of `dtype`.
+    pub fn integers(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = i64>) -> Self {
+        let bytes = |value: i64| value.to_le_bytes().into_iter().take(dtype.size());
+        let layout = Layout::contiguous(dtype, shape).expect("a case has a valid shape");
+        Self::from_bytes(layout, values.into_iter().flat_map(bytes).collect())
+    }
+
     /// Normal values with this standard deviation.
     pub fn normal(dtype: DType, shape: &[usize], spread: f32, rng: &mut Rng) -> Self {
         Self::new(dtype, shape, (0..shape.iter().product()).map(|_| spread * rng.normal()))
@@ -64,6 +71,18 @@ impl HostTensor {
     /// Its elements in row-major order.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// The value for a row, in a tensor that has one for each row or one for all.
+    pub(crate) fn per_row(&self, row: usize) -> Self {
+        let (dtype, at) = (self.layout.dtype(), row % self.layout.len());
+        let layout = Layout::contiguous(dtype, []).expect("a scalar is valid");
+        Self { layout, bytes: self.bytes[at * dtype.size()..][..dtype.size()].into() }
+    }
+
+    /// The same as [`values`](Self::values), but with -1 where `u32` has `u32::MAX` for it.
+    pub(crate) fn indices(&self) -> Vec<f64> {
+        self.values().into_iter().map(|it| if it == u32::MAX.into() { -1.0 } else { it }).collect()
     }
 
     /// Its elements in row-major order, widened.

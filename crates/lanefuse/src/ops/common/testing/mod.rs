@@ -7,7 +7,7 @@ mod random;
 mod rows;
 
 pub use case::{Case, Size};
-pub(crate) use compare::{Tolerance, compare};
+pub(crate) use compare::{Tolerance, compare, compare_values};
 pub use host::HostTensor;
 pub use random::Rng;
 pub(crate) use rows::{Pattern, ranking};
@@ -26,6 +26,11 @@ pub(crate) trait Checked: Op {
 
     /// Computes the reference on `inputs`, and holds outputs to the op's tolerance against it.
     fn judge(problem: &Self::Problem, inputs: &[Option<HostTensor>]) -> Judge;
+}
+
+/// A shape as case names spell it: `64x50257`.
+pub(crate) fn label(shape: &[usize]) -> String {
+    shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
 }
 
 /// A tensor that the op requires, out of those that a judge is given.

@@ -42,6 +42,10 @@ pub(crate) enum Pattern {
     Striped,
     /// This many equal maxima, evenly spaced above normal values.
     Tied(usize),
+    /// Normal values, each repeated over this many columns.
+    Runs(usize),
+    /// Normal values, raised by 20 in the last of every eight runs of this many columns.
+    Comb(usize),
 }
 
 impl Pattern {
@@ -68,6 +72,13 @@ impl Pattern {
         Self::Around(-200.0),
     ];
 
+    /// The rows on which selection must not be much slower, with their names.
+    pub(crate) const UNKIND: [(&str, Self); 3] = [
+        ("ascending", Self::Ascending),
+        ("all-equal", Self::All(1.5)),
+        ("mostly-zero", Self::Sparse(0.0)),
+    ];
+
     /// A tensor whose rows take the patterns in turn.
     pub(crate) fn tensor(
         patterns: &[Self],
@@ -85,6 +96,7 @@ impl Pattern {
         const SPECIALS: [f32; 9] =
             [f32::NAN, -f32::NAN, INF, -INF, 0.0, -0.0, f32::MAX, f32::MIN, 1e-42];
         let chosen = rng.below(columns);
+        let mut held = 0.0;
         let value = |column: usize| {
             let (normal, ramp) = (3.0 * rng.normal(), 20.0 * column as f32 / columns as f32);
             match self {
@@ -108,7 +120,12 @@ impl Pattern {
                     }
                 }
                 Self::Tied(count) if column * count % columns < count => 20.0,
-                Self::Sparse(_) | Self::One(_) | Self::HalfMasked | Self::Tied(_) => normal,
+                Self::Runs(width) => {
+                    held = if column.is_multiple_of(width) { normal } else { held };
+                    held
+                }
+                Self::Comb(width) if column / width % 8 == 7 => 20.0 + normal,
+                _ => normal,
             }
         };
         (0..columns).map(value).collect()

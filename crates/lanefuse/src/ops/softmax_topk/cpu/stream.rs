@@ -9,9 +9,9 @@ use std::slice;
 
 use super::{Problem, Tensors};
 use crate::backend::DeviceInfo;
-use crate::backend::cpu::CACHE_LINE;
 use crate::dispatch::Operands;
 use crate::layout::DType;
+use crate::ops::common::TASK_COLUMNS;
 use crate::ops::common::cpu::mass::Mass;
 use crate::ops::common::cpu::tile;
 use crate::ops::common::cpu::top_k::{self, TopK};
@@ -27,8 +27,6 @@ simd::variants! {
     about: "Vectors weigh each row and select from it in one pass",
 }
 
-/// The columns whose work pays for handing a task to another thread.
-const TASK_COLUMNS: usize = 16_384;
 /// Selecting and writing one entry takes about as long as streaming this many columns.
 const COLUMNS_PER_ENTRY: usize = 128;
 /// A part has at least this many columns for each entry that it must hand on to be merged.
@@ -41,17 +39,12 @@ fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
     // Splitting makes fewer than two parts for each thread.
     let rooms = 2 * device.units - 1;
     ScratchSize::bytes(
-        masses_bytes(device.units) + rooms * room_len(problem.k) * size_of::<Entry>(),
+        masses_bytes(device.units) + rooms * top_k::room_for(problem.k) * size_of::<Entry>(),
     )
 }
 
 fn masses_bytes(rows: usize) -> usize {
     rows * MAX_SEGMENTS * size_of::<Mass>()
-}
-
-/// Whole cache lines, so that threads share none.
-fn room_len(k: usize) -> usize {
-    top_k::room_for(k).next_multiple_of(CACHE_LINE / size_of::<Entry>())
 }
 
 unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Stream>) {
@@ -115,7 +108,7 @@ impl Stream {
     /// The rooms must be in the scratch, and the caller's alone.
     #[allow(clippy::mut_from_ref, reason = "the job only has the scratch's address")]
     unsafe fn rooms(&self, first: usize, count: usize) -> &mut [Entry] {
-        let (rooms, len) = (masses_bytes(self.threads), room_len(self.tensors.problem.k));
+        let (rooms, len) = (masses_bytes(self.threads), top_k::room_for(self.tensors.problem.k));
         let start = self.scratch.at(rooms + first * len * size_of::<Entry>());
         // SAFETY: the caller vouches for the rooms, and any bits are entries.
         unsafe { slice::from_raw_parts_mut(start, count * len) }
@@ -159,7 +152,7 @@ impl Stream {
         };
         let mass = masses.iter().fold(Mass::EMPTY, |mass, &next| mass.merge(next, self.scale));
         for part in 1..self.parts {
-            let start = part * room_len(k);
+            let start = part * top_k::room_for(k);
             rooms.copy_within(start..start + k, part * k);
         }
         // SAFETY: no task writes the outputs of a split row.

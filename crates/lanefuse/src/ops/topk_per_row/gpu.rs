@@ -1,0 +1,169 @@
+//! How the op is launched on a GPU of either vendor.
+
+use super::{Problem, Tensors};
+use crate::backend::DeviceInfo;
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::common::gpu as common;
+use crate::ops::common::order::Entry;
+use crate::tensor::ScratchSize;
+
+// These mirror the constants of the same names in the kernels.
+const THREADS: u32 = 512;
+const MAX_K: usize = 2048;
+const CAPACITY: usize = 5120;
+const CLUSTER_BLOCKS: usize = 8;
+const BASELINE_THREADS: u32 = 1024;
+
+const BLOCKS_PER_UNIT: u32 = 2;
+/// A shorter row is through one block before several could hand their candidates over.
+const MIN_SHARED_COLUMNS: usize = 24_576;
+/// A shorter part would save less time than it adds to the hand-over.
+const MIN_PART_COLUMNS: usize = 8192;
+const MAX_PARTS: usize = 32;
+const MAX_SHARED_ROWS: usize = 128;
+
+static SOURCE: Source = Source {
+    name: "topk_per_row.cuh",
+    text: include_str!("kernel.cuh"),
+    includes: &[&common::PER_ROW, &common::SORT, &common::TOP_SAMPLED],
+};
+
+const fn sampling(function: &'static str) -> Kernel {
+    Kernel::new::<Params>(&SOURCE, function, THREADS).blocks_per_unit(BLOCKS_PER_UNIT)
+}
+
+static BLOCK_KERNELS: [Kernel; 3] = sampling("topk_per_row::block").for_each_float();
+static CLUSTER_KERNELS: [Kernel; 3] =
+    sampling("topk_per_row::cluster").in_clusters(CLUSTER_BLOCKS as u32).for_each_float();
+static SPLIT_KERNELS: [Kernel; 3] = sampling("topk_per_row::split").for_each_float();
+static BASELINE_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "topk_per_row::baseline", BASELINE_THREADS).for_each_float();
+
+pub(super) const BLOCK: Variant<Problem> =
+    Variant::gpu("block", "A block reads a row once; for many rows", &BLOCK_KERNELS, block)
+        .accepting(has_small_k);
+
+pub(super) const CLUSTER: Variant<Problem> =
+    Variant::gpu("cluster", "A cluster shares a row; for few rows", &CLUSTER_KERNELS, cluster)
+        .accepting(has_few_rows);
+
+pub(super) const SPLIT: Variant<Problem> =
+    Variant::gpu("split", "Any number of blocks share a row; for few rows", &SPLIT_KERNELS, split)
+        .accepting(has_few_rows)
+        .with_scratch(|problem, _| {
+            let rows = problem.rows.min(MAX_SHARED_ROWS);
+            ScratchSize { bytes: rows * CAPACITY * size_of::<Entry>(), counters: 2 * rows }
+        });
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
+        .with_scratch(|problem, device| {
+            let entries = baseline_blocks(problem, device) * problem.most_chosen();
+            ScratchSize::bytes(entries * size_of::<Entry>())
+        });
+
+fn has_small_k(problem: &Problem) -> Result<(), &'static str> {
+    if problem.most_chosen() <= MAX_K { Ok(()) } else { Err("k of at most 2048") }
+}
+
+fn has_few_rows(problem: &Problem) -> Result<(), &'static str> {
+    if problem.rows <= MAX_SHARED_ROWS { has_small_k(problem) } else { Err("at most 128 rows") }
+}
+
+/// A cluster hands over faster than `split`, so it is taken unless far more blocks would pay.
+pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
+    let parts = parts(problem, device);
+    let clusters_fit = problem.rows * CLUSTER_BLOCKS <= resident_blocks(device);
+    match parts {
+        _ if problem.columns < MIN_SHARED_COLUMNS || parts == 1 => None,
+        ..MAX_PARTS if clusters_fit && CLUSTER.runs_on(device) => Some(CLUSTER.name),
+        _ => Some(SPLIT.name),
+    }
+}
+
+fn resident_blocks(device: &DeviceInfo) -> usize {
+    device.units * BLOCKS_PER_UNIT as usize
+}
+
+/// How many blocks share a row: as many as can all run at once, and are each worth their hand-over.
+fn parts(problem: &Problem, device: &DeviceInfo) -> usize {
+    let room = resident_blocks(device) / problem.rows.max(1);
+    room.min(problem.columns.div_ceil(MIN_PART_COLUMNS)).clamp(1, MAX_PARTS)
+}
+
+/// A block keeps its piece of the scratch for row after row.
+fn baseline_blocks(problem: &Problem, device: &DeviceInfo) -> usize {
+    problem.rows.min(resident_blocks(device))
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    tensors: Tensors,
+    scratch: usize,
+    counters: usize,
+    first_row: u32,
+    rows: u32,
+    columns: u32,
+    k: u32,
+    next_n: u32,
+    parts: u32,
+    order: u32,
+    is_relative: u32,
+    index_size: u32,
+}
+
+// SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "topk_per_row::Params";
+}
+
+impl Params {
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        Self {
+            tensors: Tensors::new(operands),
+            scratch: operands.scratch.address,
+            counters: operands.scratch.counters,
+            first_row: 0,
+            rows: problem.rows as u32,
+            columns: problem.columns as u32,
+            k: problem.k as u32,
+            next_n: problem.next_n as u32,
+            parts: parts(problem, operands.device) as u32,
+            order: problem.order as u32,
+            is_relative: problem.is_relative.into(),
+            index_size: problem.index_type.size() as u32,
+        }
+    }
+}
+
+unsafe fn block(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&BLOCK_KERNELS, problem.dtype);
+    let params = |first_row| Params { first_row, ..Params::new(problem, operands) };
+    // SAFETY: the operands are valid for the problem, whose k the variant accepted.
+    unsafe { launcher.launch_rows(kernel, problem.rows, params) }
+}
+
+unsafe fn cluster(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&CLUSTER_KERNELS, problem.dtype);
+    // SAFETY: as for `block`.
+    unsafe {
+        launcher.launch(kernel, problem.rows * CLUSTER_BLOCKS, &Params::new(problem, operands))
+    }
+}
+
+unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&SPLIT_KERNELS, problem.dtype);
+    let params = Params::new(problem, operands);
+    // SAFETY: as for `block`, and the scratch has a list and two counters for each row.
+    unsafe { launcher.launch(kernel, problem.rows * params.parts as usize, &params) }
+}
+
+unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&BASELINE_KERNELS, problem.dtype);
+    let blocks = baseline_blocks(problem, operands.device);
+    // SAFETY: the operands are valid for the problem, and the scratch has room for this many blocks.
+    unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
+}
