@@ -16,6 +16,26 @@ LF_DEVICE f32 max_number(f32 a, f32 b) { return fmaxf(a, b); }
 LF_DEVICE f32 min_number(f32 a, f32 b) { return fminf(a, b); }
 LF_DEVICE f32 mul_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 
+// The larger of the two absolute values, or NaN if either is NaN.
+LF_DEVICE f32 max_magnitude(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(fabsf(a)), "f"(fabsf(b)));
+    return a;
+#else
+    return from_bits(max(to_bits(a) & 0x7fffffff, to_bits(b) & 0x7fffffff));
+#endif
+}
+
+// The nearest value within a positive `limit` of zero. NaN gives any value within it.
+LF_DEVICE f32 clamp_magnitude(f32 x, f32 limit) {
+#if __CUDA_ARCH__ >= 860
+    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+    return x;
+#else
+    return min_number(max_number(x, -limit), limit);
+#endif
+}
+
 // The hardware's approximations, good to about 2^-22. Subnormal values may count as zero.
 #define LF_APPROXIMATION(name, instruction)                            \
     LF_DEVICE f32 name(f32 x) {                                        \
@@ -102,5 +122,24 @@ LF_PAIR_INSTRUCTIONS(f16)
 LF_PAIR_INSTRUCTIONS(bf16)
 #undef LF_PAIR_INSTRUCTIONS
 #endif
+
+// The FP8 format that the hardware converts to, if any.
+constexpr bool CONVERTS_TO_E4M3FN = __CUDA_ARCH__ >= 890;
+constexpr bool CONVERTS_TO_E4M3FNUZ = false;
+
+// Four values in that format, the first in the lowest byte, rounded to nearest even. They must be
+// within its range.
+LF_DEVICE u32 native_fp8(f32 a, f32 b, f32 c, f32 d) {
+    u32 codes = 0;
+#if __CUDA_ARCH__ >= 890
+    asm("{ .reg .b16 low, high;\n"
+        "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
+        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
+        "mov.b32 %0, {low, high}; }"
+        : "=r"(codes)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+#endif
+    return codes;
+}
 
 }  // namespace lf

@@ -16,6 +16,16 @@ LF_DEVICE f32 max_number(f32 a, f32 b) { return __builtin_fmaxf(a, b); }
 LF_DEVICE f32 min_number(f32 a, f32 b) { return __builtin_fminf(a, b); }
 LF_DEVICE f32 mul_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 
+// The larger of the two absolute values, or NaN if either is NaN.
+LF_DEVICE f32 max_magnitude(f32 a, f32 b) {
+    return from_bits(__builtin_elementwise_max(to_bits(a) & 0x7fffffff, to_bits(b) & 0x7fffffff));
+}
+
+// The nearest value within a positive `limit` of zero. NaN gives any value within it.
+LF_DEVICE f32 clamp_magnitude(f32 x, f32 limit) {
+    return __builtin_amdgcn_fmed3f(x, -limit, limit);
+}
+
 // The hardware's approximations, good to about 2^-22. Subnormal values may count as zero.
 LF_DEVICE f32 fast_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 LF_DEVICE f32 fast_log2(f32 x) { return __builtin_amdgcn_logf(x); }
@@ -87,6 +97,26 @@ LF_DEVICE u32 pair_max<bf16>(u32 a, u32 b) {
     const f32 low = max_number(from_bits(a << 16), from_bits(b << 16));
     const f32 high = max_number(from_bits(a & HIGH), from_bits(b & HIGH));
     return to_bits(low) >> 16 | (to_bits(high) & HIGH);
+}
+
+// The FP8 format that the hardware converts to, if any. One instruction means either.
+#if defined(__gfx942__)
+constexpr bool CONVERTS_TO_E4M3FN = false, CONVERTS_TO_E4M3FNUZ = true;
+#elif defined(__gfx950__) || defined(__gfx1200__) || defined(__gfx1201__)
+constexpr bool CONVERTS_TO_E4M3FN = true, CONVERTS_TO_E4M3FNUZ = false;
+#else
+constexpr bool CONVERTS_TO_E4M3FN = false, CONVERTS_TO_E4M3FNUZ = false;
+#endif
+
+// Four values in that format, the first in the lowest byte, rounded to nearest even. They must be
+// within its range.
+LF_DEVICE u32 native_fp8(f32 a, f32 b, f32 c, f32 d) {
+#if __has_builtin(__builtin_amdgcn_cvt_pk_fp8_f32)
+    const u32 low = __builtin_amdgcn_cvt_pk_fp8_f32(a, b, 0, /*high half=*/false);
+    return __builtin_amdgcn_cvt_pk_fp8_f32(c, d, low, /*high half=*/true);
+#else
+    return 0;
+#endif
 }
 
 }  // namespace lf

@@ -68,6 +68,13 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 pub use ops::add::Add;
+pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
+pub use ops::moe_gate::{MoeGate, Routing, Scoring};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
 pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};
+
+// TEMPORARY
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}

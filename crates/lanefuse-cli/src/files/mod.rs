@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use ::safetensors::Dtype;
 use anyhow::{Context, Result, bail, ensure};
 use lanefuse::DType;
 use memmap2::Mmap;
@@ -82,6 +83,15 @@ impl TensorFile {
             });
         }
         convert::copy(stored, bytes)
+    }
+
+    /// The same for an input that takes `u64`, which then stays as it is.
+    pub fn load_keeping_u64(&self, stored: &StoredTensor) -> Result<LoadedTensor> {
+        if stored.dtype != Dtype::U64 {
+            return self.load(stored);
+        }
+        let same_bits = self.load(&StoredTensor { dtype: Dtype::I64, ..stored.clone() })?;
+        Ok(LoadedTensor { dtype: DType::U64, ..same_bits })
     }
 }
 

@@ -9,7 +9,7 @@ use safetensors::Dtype;
 const MAX_AXES: usize = 64;
 
 /// Where a tensor lies in its file, and how it is encoded there.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct StoredTensor {
     /// `None` in a `.npy` file.
     pub name: Option<String>,

@@ -34,6 +34,7 @@ pub fn loaded(stored: Dtype) -> Result<DType> {
 
 /// The type that an output is written as.
 pub fn stored(dtype: DType) -> Result<Dtype> {
+    let dtype = if matches!(dtype, DType::E4M3FN | DType::E4M3FNUZ) { DType::U8 } else { dtype };
     let pair = SHARED.iter().find(|(_, shared)| *shared == dtype);
     pair.map(|&(stored, _)| stored).with_context(|| format!("files cannot hold the type {dtype}"))
 }

@@ -66,7 +66,7 @@ pub(super) fn check_outputs(
         let given = args.get(slot).and_then(Option::as_ref);
         let Some(Arg { view, writable }) = present(spec, tensor, given)? else { continue };
         let expected = expected(slot)?;
-        if (view.dtype(), view.shape()) != (expected.dtype(), expected.shape()) {
+        if !view.dtype().stands_for(expected.dtype()) || view.shape() != expected.shape() {
             return Err(spec.wrong(tensor.name, expected, view.layout));
         }
         if !writable {

@@ -20,8 +20,14 @@ pub enum DType {
     U32,
     /// A signed 64-bit integer.
     I64,
+    /// An unsigned 64-bit integer.
+    U64,
     /// A byte.
     U8,
+    /// The 8-bit float of the OCP standard, which goes up to 448. `u8` may stand for it.
+    E4M3FN,
+    /// The 8-bit float of AMD's MI300, which goes up to 240 and has no -0. `u8` may stand for it.
+    E4M3FNUZ,
 }
 
 impl DType {
@@ -29,18 +35,24 @@ impl DType {
     pub(crate) const FLOATS: &[DType] = &[Self::F32, Self::F16, Self::BF16];
     /// The types that indices may have.
     pub(crate) const INDICES: &[DType] = &[Self::I32, Self::U32, Self::I64];
+    pub(crate) const FP8: &[DType] = &[Self::E4M3FN, Self::E4M3FNUZ];
+
+    /// Whether memory of this type may hold elements of `other`. Rust has no FP8 types.
+    pub(crate) fn stands_for(self, other: Self) -> bool {
+        self == other || self == Self::U8 && Self::FP8.contains(&other)
+    }
 
     /// The bytes in one element.
     pub const fn size(self) -> usize {
         match self {
-            Self::U8 => 1,
+            Self::U8 | Self::E4M3FN | Self::E4M3FNUZ => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::I64 => 8,
+            Self::I64 | Self::U64 => 8,
         }
     }
 
-    /// The name of the matching Rust type, such as `bf16`.
+    /// Its name in lower case, such as `bf16`.
     pub const fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
@@ -49,7 +61,10 @@ impl DType {
             Self::I32 => "i32",
             Self::U32 => "u32",
             Self::I64 => "i64",
+            Self::U64 => "u64",
             Self::U8 => "u8",
+            Self::E4M3FN => "e4m3fn",
+            Self::E4M3FNUZ => "e4m3fnuz",
         }
     }
 }
@@ -79,4 +94,5 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, u32 => U32, i64 => I64, u8 => U8);
+elements!(f32 => F32, f16 => F16, bf16 => BF16);
+elements!(i32 => I32, u32 => U32, i64 => I64, u64 => U64, u8 => U8);

@@ -1,5 +1,7 @@
 //! A strided tensor as a list of rows, which is how kernels address it.
 
+use std::ops::Range;
+
 use super::{Layout, MAX_RANK};
 
 const MAX_OUTER_AXES: usize = MAX_RANK - 1;
@@ -34,24 +36,30 @@ impl Rows {
     };
 
     pub(crate) fn new(address: usize, layout: &Layout) -> Self {
-        Self::over(address, layout, 1)
+        Self::over(address, layout, 0..layout.rank().saturating_sub(1))
     }
 
     /// Each element as a row of its own. The layout has fewer than the most axes.
     pub(crate) fn of_elements(address: usize, layout: &Layout) -> Self {
-        Self::over(address, layout, 0)
+        Self::over(address, layout, 0..layout.rank())
     }
 
     pub(crate) fn is_present(&self) -> bool {
         self.address != 0
     }
 
-    fn over(address: usize, layout: &Layout, axes_within_a_row: usize) -> Self {
+    /// Whether every row starts at a multiple of `bytes`, a power of two.
+    pub(crate) fn is_aligned(&self, bytes: usize) -> bool {
+        let steps = self.inner.iter().fold(self.outer_step, |all, axis| all | axis.step);
+        (self.address | steps).is_multiple_of(bytes as u64)
+    }
+
+    /// A row for each position on these axes, which are fewer than the most.
+    pub(crate) fn over(address: usize, layout: &Layout, axes: Range<usize>) -> Self {
         let mut rows = Self { address: address as u64, ..Self::ABSENT };
         let mut outer: Option<Axis> = None;
-        for (size, stride) in
-            layout.axes().rev().skip(axes_within_a_row).filter(|&(size, _)| size > 1)
-        {
+        let axes = axes.map(|axis| (layout.shape()[axis], layout.strides()[axis]));
+        for (size, stride) in axes.rev().filter(|&(size, _)| size > 1) {
             let axis = Axis { size: size as u64, step: (stride * layout.dtype().size()) as u64 };
             match &mut outer {
                 Some(below) if axis.step == below.size * below.step => below.size *= axis.size,

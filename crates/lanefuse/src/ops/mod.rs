@@ -4,6 +4,8 @@ pub(crate) mod add;
 pub(crate) mod common;
 #[cfg(feature = "internals")]
 pub(crate) mod erased;
+pub(crate) mod gated_rmsnorm_quant;
+pub(crate) mod moe_gate;
 pub(crate) mod softmax_topk;
 pub(crate) mod topk_per_row;
 
@@ -11,6 +13,8 @@ pub(crate) mod topk_per_row;
 #[cfg(feature = "internals")]
 pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<add::Add>(), //
+    erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
+    erased::erase::<moe_gate::MoeGateOp>(),
     erased::erase::<softmax_topk::SoftmaxTopK>(),
     erased::erase::<topk_per_row::TopKPerRowOp>(),
 ];

@@ -78,7 +78,8 @@ impl F32x8 {
     }
 }
 
-operators!(F32x8: Add::add => _mm256_add_ps, Sub::sub => _mm256_sub_ps, Mul::mul => _mm256_mul_ps);
+operators!(F32x8: Add::add => _mm256_add_ps, Sub::sub => _mm256_sub_ps);
+operators!(F32x8: Mul::mul => _mm256_mul_ps, Div::div => _mm256_div_ps);
 
 impl Vector for F32x8 {
     #[inline(always)]
@@ -103,6 +104,12 @@ impl Vector for F32x8 {
     fn at_least(self, other: Self) -> u32 {
         // SAFETY: a vector proves its level.
         unsafe { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_GE_OQ>(self.0, other.0)).cast_unsigned() }
+    }
+
+    #[inline(always)]
+    fn if_at_least(self, other: Self, value: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm256_and_ps(_mm256_cmp_ps::<_CMP_GE_OQ>(self.0, other.0), value.0) })
     }
 
     #[inline(always)]

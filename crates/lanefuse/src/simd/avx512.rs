@@ -78,7 +78,8 @@ impl F32x16 {
     }
 }
 
-operators!(F32x16: Add::add => _mm512_add_ps, Sub::sub => _mm512_sub_ps, Mul::mul => _mm512_mul_ps);
+operators!(F32x16: Add::add => _mm512_add_ps, Sub::sub => _mm512_sub_ps);
+operators!(F32x16: Mul::mul => _mm512_mul_ps, Div::div => _mm512_div_ps);
 
 impl Vector for F32x16 {
     #[inline(always)]
@@ -103,6 +104,14 @@ impl Vector for F32x16 {
     fn at_least(self, other: Self) -> u32 {
         // SAFETY: a vector proves its level.
         unsafe { _mm512_cmp_ps_mask::<_CMP_GE_OQ>(self.0, other.0).into() }
+    }
+
+    #[inline(always)]
+    fn if_at_least(self, other: Self, value: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe {
+            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_GE_OQ>(self.0, other.0), value.0)
+        })
     }
 
     #[inline(always)]

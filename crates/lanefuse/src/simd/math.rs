@@ -34,3 +34,16 @@ pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, x: [S::Vector; N]) -> [S::V
     }
     powers
 }
+
+/// 1 / (1 + e^-x).
+#[inline(always)]
+pub(crate) fn sigmoid<S: Simd, const N: usize>(simd: S, mut x: [S::Vector; N]) -> [S::Vector; N] {
+    for x in &mut x {
+        *x = *x * simd.splat(-std::f32::consts::LOG2_E);
+    }
+    let mut values = exp2(simd, x);
+    for value in &mut values {
+        *value = simd.splat(1.0) / (simd.splat(1.0) + *value);
+    }
+    values
+}

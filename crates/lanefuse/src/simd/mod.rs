@@ -15,14 +15,14 @@ mod portable;
 #[cfg(test)]
 mod tests;
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{avx2::Avx2, avx512::Avx512};
 pub(crate) use entry::{EntryPoint, Job, run_job, variants};
-pub(crate) use math::exp2;
+pub(crate) use math::{exp2, sigmoid};
 pub(crate) use portable::Portable;
 
 use crate::layout::Element;
@@ -90,6 +90,25 @@ pub(crate) trait Simd: Copy {
         unsafe { self.load(values[..Self::LANES].as_ptr()) }
     }
 
+    /// The first `N` vectors of `values`, with `padding` in the lanes beyond its end.
+    #[inline(always)]
+    fn read_padded<T: Float, const N: usize>(self, values: &[T], padding: T) -> [Self::Vector; N] {
+        let mut vectors = [self.splat(padding.into()); N];
+        if let Some(whole) = values.get(..N * Self::LANES) {
+            for (at, vector) in vectors.iter_mut().enumerate() {
+                *vector = self.read(&whole[at * Self::LANES..]);
+            }
+        } else {
+            self.for_each(
+                values,
+                padding,
+                #[inline(always)]
+                |at, vector| vectors[at / Self::LANES] = vector,
+            );
+        }
+        vectors
+    }
+
     /// Overwrites the first vector of `values`. Panics if there is not a whole one.
     #[inline(always)]
     fn write<T: Float>(self, values: &mut [T], vector: Self::Vector) {
@@ -120,7 +139,7 @@ pub(crate) trait Simd: Copy {
 
 /// Lanes of `f32`.
 pub(crate) trait Vector:
-    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     /// `self * factor + term`, rounded once where the level can.
     fn mul_add(self, factor: Self, term: Self) -> Self;
@@ -133,6 +152,9 @@ pub(crate) trait Vector:
 
     /// A bit for each lane that is at least `other`'s, which NaN never is. Lane 0 is bit 0.
     fn at_least(self, other: Self) -> u32;
+
+    /// `value` in the lanes that are at least `other`'s, and zero in the rest.
+    fn if_at_least(self, other: Self, value: Self) -> Self;
 
     /// Each lane's lowest bits, shifted up into the place of the exponent.
     fn low_bits_as_exponent(self) -> Self;

@@ -73,6 +73,11 @@ impl Vector for f32x4 {
     }
 
     #[inline(always)]
+    fn if_at_least(self, other: Self, value: Self) -> Self {
+        self.simd_ge(other) & value
+    }
+
+    #[inline(always)]
     fn low_bits_as_exponent(self) -> Self {
         cast(bits(self) << 23)
     }

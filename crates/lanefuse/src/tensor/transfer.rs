@@ -79,7 +79,7 @@ pub(super) fn expect_slice<T: Element>(
     layout: &Layout,
     len: usize,
 ) -> Result<()> {
-    if T::DTYPE == layout.dtype() && len == layout.len() {
+    if T::DTYPE.stands_for(layout.dtype()) && len == layout.len() {
         return Ok(());
     }
     let expected = format!("the {} elements of {layout}", layout.len());

@@ -35,6 +35,8 @@ pub(crate) const MODELS: &[Model] = &[
     alone("log.f32", log2 as _),
     alone("rcp.f32", reciprocal as _),
     alone("rsq.f32", reciprocal_sqrt as _),
+    alone("fmed3.f32", median as _),
+    alone("cvt.pk.fp8.f32", pack_fp8 as _),
     alone("sdot4", signed_dot as _),
     alone("sudot4", mixed_dot as _),
     // These only matter when some lanes are inactive, which no exchange here allows.
@@ -119,6 +121,32 @@ extern "C" fn reciprocal(x: f32) -> f32 {
 
 extern "C" fn reciprocal_sqrt(x: f32) -> f32 {
     flush(x).sqrt().recip()
+}
+
+/// With a NaN among them, it is the least of the others.
+extern "C" fn median(a: f32, b: f32, c: f32) -> f32 {
+    match a.is_nan() || b.is_nan() || c.is_nan() {
+        true => a.min(b).min(c),
+        false => a.min(b).max(a.max(b).min(c)),
+    }
+}
+
+/// As on gfx942: e4m3fnuz, rounded to nearest even, and NaN for what is beyond its range.
+fn to_fp8(x: f32) -> u32 {
+    const NAN: u32 = 0x80;
+    const LEAST_NORMAL_LOG2: i32 = -7;
+    if x.is_nan() || x.abs() >= 248.0 {
+        return NAN;
+    }
+    let binade = ((x.abs().to_bits() >> 23) as i32 - 127).max(LEAST_NORMAL_LOG2);
+    let eighths = (x.abs() * 2f32.powi(3 - binade)).round_ties_even() as u32;
+    let code = eighths + 8 * (binade - LEAST_NORMAL_LOG2) as u32;
+    if code != 0 && x < 0.0 { code | 0x80 } else { code }
+}
+
+extern "C" fn pack_fp8(a: f32, b: f32, old: u32, is_high_half: Bit) -> u32 {
+    let shift = if is_high_half.is_set() { 16 } else { 0 };
+    old & !(0xffff << shift) | (to_fp8(a) | to_fp8(b) << 8) << shift
 }
 
 extern "C" fn signed_dot(a: u32, b: u32, sum: i32, saturate: Bit) -> i32 {

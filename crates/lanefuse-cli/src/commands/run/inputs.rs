@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use lanefuse::internals::{Role, Spec, TensorSpec};
-use lanefuse::{BackendKind, Device, Layout, Tensor, View};
+use lanefuse::{BackendKind, DType, Device, Layout, Tensor, View};
 
 use crate::console;
 use crate::files::{LoadedTensor, StoredTensor, TensorFile};
@@ -45,7 +45,10 @@ pub fn read(path: &Path, spec: &Spec, device: &Device) -> Result<Vec<Option<Inpu
         .with_context(|| format!("cannot run {} on {}", hyphenated(spec.name), path.display()))?;
 
     let load = |tensor: &TensorSpec, stored| {
-        let host = file.load(stored)?;
+        let host = match tensor.types.contains(&DType::U64) {
+            true => file.load_keeping_u64(stored)?,
+            false => file.load(stored)?,
+        };
         if let Some(note) = &host.note {
             console::note(format_args!("note: `{}`: {note}", tensor.name));
         }
@@ -59,13 +62,16 @@ pub fn read(path: &Path, spec: &Spec, device: &Device) -> Result<Vec<Option<Inpu
         .collect()
 }
 
-/// Finds each input by its name. A lone tensor serves as a lone required input under any name.
+/// Finds each input by its name. A lone tensor serves as a lone required input under any name but
+/// another input's.
 fn assign<'a>(
     wanted: &[&TensorSpec],
     stored: &'a [StoredTensor],
 ) -> Result<Vec<Option<&'a StoredTensor>>> {
     let required: Vec<_> = wanted.iter().filter(|it| !it.optional).map(|it| it.name).collect();
-    if let ([_], [only]) = (&required[..], stored) {
+    if let ([_], [only]) = (&required[..], stored)
+        && wanted.iter().all(|it| !it.optional || only.name.as_deref() != Some(it.name))
+    {
         return Ok(wanted.iter().map(|tensor| (!tensor.optional).then_some(only)).collect());
     }
 

@@ -1,6 +1,7 @@
 //! What several ops share.
 
 pub(crate) mod cpu;
+pub(crate) mod fp8;
 pub(crate) mod gpu;
 pub(crate) mod order;
 pub(crate) mod per_row;

@@ -150,21 +150,6 @@ LF_DEVICE void split(const Params& p) {
 }
 
 template <class T>
-LF_DEVICE Mass plain_mass(const Params& p, BlockMass<BASELINE_THREADS>& shared, const T* logits) {
-    Mass mass;
-    for (u32 column = thread_index(); column < p.columns; column += BASELINE_THREADS) {
-        mass.peak = max_number(mass.peak, to_f32(logits[column]));
-    }
-    CompensatedSum sum;
-    for (u32 column = thread_index(); column < p.columns; column += BASELINE_THREADS) {
-        sum.add(mass.weight(to_f32(logits[column]), p.exponent_scale));
-    }
-    shared.offer({mass.peak, sum.total}, p.exponent_scale);
-    block_sync();
-    return shared.total(p.exponent_scale);
-}
-
-template <class T>
 LF_DEVICE void baseline(const Params& p) {
     LF_SHARED BlockMass<BASELINE_THREADS> block_mass;
     LF_SHARED Selection selection;
@@ -173,10 +158,9 @@ LF_DEVICE void baseline(const Params& p) {
 
     for (u32 row = block_index(); row < p.rows; row += block_count()) {
         const T* logits = p.logits.start<const T>(row);
-        const Mass mass = plain_mass(p, block_mass, logits);
-        const auto entry_at = [logits](u32 column) {
-            return entry(to_f32(logits[column]), column);
-        };
+        const auto logit = [logits](u32 column) { return to_f32(logits[column]); };
+        const Mass mass = block_mass.of(p.columns, logit, p.exponent_scale);
+        const auto entry_at = [logit](u32 column) { return entry(logit(column), column); };
         select_best<BASELINE_THREADS>(selection, p.columns, entry_at, p.k, best);
         sort_best_first<BASELINE_THREADS>(best, p.k);
         write_row<BASELINE_THREADS>(p, row, best, mass);

@@ -44,6 +44,8 @@ LF_DEVICE u32 bit_length(u32 value) { return 32 - leading_zeros(value); }
 // That part of `whole` which `fraction` is of 2^32, rounded down.
 LF_DEVICE u32 share_of(u32 whole, u32 fraction) { return u64(whole) * fraction >> 32; }
 
+LF_DEVICE f32 sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp2(x * -LOG2_E)); }
+
 // Kahan's sum, whose error does not grow with the number of terms.
 struct CompensatedSum {
     f32 total = 0;

@@ -46,6 +46,21 @@ struct BlockMass {
         const bool has_wave = lane_index() < THREADS / WAVE;
         return wave_total(has_wave ? Mass::unpack(of_wave[lane_index()]) : Mass{}, scale);
     }
+
+    // The plain way, which reads the logits twice. It has a barrier, and needs another before the
+    // next.
+    template <class LogitAt>
+    LF_DEVICE Mass of(u32 count, LogitAt logit_at, f32 scale) {
+        Mass own;
+        for (u32 at = thread_index(); at < count; at += THREADS)
+            own.peak = max_number(own.peak, logit_at(at));
+        CompensatedSum sum;
+        for (u32 at = thread_index(); at < count; at += THREADS)
+            sum.add(own.weight(logit_at(at), scale));
+        offer({own.peak, sum.total}, scale);
+        block_sync();
+        return total(scale);
+    }
 };
 
 // A thread's mass as logits stream past. It is told of each batch's largest before it sees the

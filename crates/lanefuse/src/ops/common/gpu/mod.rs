@@ -11,11 +11,14 @@ macro_rules! headers {
 
 headers! {
     BASICS = "basics.cuh" [];
+    FP8 = "fp8.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];
+    NETWORK = "network.cuh" [BASICS];
     ORDER = "order.cuh" [BASICS];
     PER_ROW = "per_row.cuh" [ROWS];
     RANK = "rank.cuh" [SELECT];
     ROWS = "rows.cuh" [BASICS];
+    RUNS = "runs.cuh" [BASICS];
     SCAN = "scan.cuh" [BASICS];
     SELECT = "select.cuh" [ORDER, SCAN];
     SORT = "sort.cuh" [ORDER];

@@ -61,6 +61,6 @@ fn round(dtype: DType, value: f64) -> f64 {
         DType::F32 => f64::from(value as f32),
         DType::F16 => f16::from_f32(value as f32).into(),
         DType::BF16 => bf16::from_f32(value as f32).into(),
-        DType::I32 | DType::U32 | DType::I64 | DType::U8 => value,
+        _ => value,
     }
 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::layout::{DType, Layout};
 use crate::tensor::{Device, Tensor, View};
 
-/// A contiguous tensor of any type.
+/// A contiguous tensor of any type. The values of an FP8 type are its codes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct HostTensor {
     layout: Layout,
@@ -27,7 +27,8 @@ impl HostTensor {
                 DType::I32 => bytes.extend((value as i32).to_ne_bytes()),
                 DType::U32 => bytes.extend((value as u32).to_ne_bytes()),
                 DType::I64 => bytes.extend((value as i64).to_ne_bytes()),
-                DType::U8 => bytes.push(value as u8),
+                DType::U64 => bytes.extend((value as u64).to_ne_bytes()),
+                DType::U8 | DType::E4M3FN | DType::E4M3FNUZ => bytes.push(value as u8),
             }
         }
         Self::from_bytes(layout, bytes)
@@ -95,7 +96,8 @@ impl HostTensor {
             DType::I32 => read::<i32>(element).into(),
             DType::U32 => read::<u32>(element).into(),
             DType::I64 => read::<i64>(element) as f64,
-            DType::U8 => element[0].into(),
+            DType::U64 => read::<u64>(element) as f64,
+            DType::U8 | DType::E4M3FN | DType::E4M3FNUZ => element[0].into(),
         };
         self.bytes.chunks_exact(self.layout.dtype().size()).map(widen).collect()
     }
