@@ -35,11 +35,14 @@ class Setup:
 
 @dataclass(frozen=True)
 class Peer:
-    """One implementation of an op. `build` returns a call from the inputs to the outputs."""
+    """One implementation of an op. `build` returns a call from the inputs to the outputs.
+
+    One that compiles, or could crash, is rehearsed in a process of its own.
+    """
 
     name: str
     build: Callable[[], Call]
-    compiles: bool = False
+    is_rehearsed: bool = False
 
 
 @dataclass(frozen=True)

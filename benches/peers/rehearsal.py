@@ -1,4 +1,4 @@
-"""Run each peer that compiles once, in a process for each problem, before anything is timed.
+"""Run some peers once, in a process for each problem, before anything is timed.
 
 That fills torch.compile's disk cache on all cores. It also finds a peer that crashes or ruins the
 CUDA context, without taking the timing process with it.
@@ -28,11 +28,11 @@ def describe(error: Exception) -> str:
 
 
 def call_peers(setup: Setup, op: str, label: str, report: Connection) -> None:
-    """Send the name of each peer that compiles, with its error or None."""
+    """Send the name of each rehearsed peer, with its error or None."""
     problem = next(problem for problem in OPS[op](setup) if problem.label == label)
     inputs = problem.make_inputs()
     for peer in problem.peers:
-        if not peer.compiles:
+        if not peer.is_rehearsed:
             continue
         try:
             for output in peer.build()(*inputs):
@@ -44,7 +44,7 @@ def call_peers(setup: Setup, op: str, label: str, report: Connection) -> None:
 
 
 def rehearse_problem(setup: Setup, op: str, problem: Problem) -> Failures:
-    outcomes = {peer.name: "crashed or timed out" for peer in problem.peers if peer.compiles}
+    outcomes = {peer.name: "crashed or timed out" for peer in problem.peers if peer.is_rehearsed}
     if not outcomes:
         return {}
     context = multiprocessing.get_context("spawn")

@@ -15,6 +15,11 @@ LF_DEVICE u32 leading_zeros(u32 bits) { return bits == 0 ? 32 : __builtin_clz(bi
 LF_DEVICE f32 max_number(f32 a, f32 b) { return __builtin_fmaxf(a, b); }
 LF_DEVICE f32 min_number(f32 a, f32 b) { return __builtin_fminf(a, b); }
 LF_DEVICE f32 mul_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+// A product that is never fused with an addition.
+LF_DEVICE f32 rounded_product(f32 a, f32 b) {
+#pragma clang fp contract(off)
+    return a * b;
+}
 
 // The larger of the two absolute values, or NaN if either is NaN.
 LF_DEVICE f32 max_magnitude(f32 a, f32 b) {

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from harness import Problem, Setup
-from ops import add, softmax_topk
+from ops import add, gated_rmsnorm_quant, moe_gate, sample, softmax_topk, topk_per_row
 
 OPS: dict[str, Callable[[Setup], Iterator[Problem]]] = {
     "softmax-topk": softmax_topk.problems,
+    "sample": sample.problems,
+    "topk-per-row": topk_per_row.problems,
+    "moe-gate": moe_gate.problems,
+    "gated-rmsnorm-quant": gated_rmsnorm_quant.problems,
     "add": add.problems,
 }

@@ -79,10 +79,14 @@ def problem(setup: Setup, dtype: str, rows: int, vocabulary: int) -> Problem:
         Peer("torch topk, log-sum-exp", lambda: topk_then_logsumexp),
     ]
     if setup.compile:
-        peers.append(Peer("torch.compile", lambda: compiled(topk_then_logsumexp), compiles=True))
+        peers.append(
+            Peer("torch.compile", lambda: compiled(topk_then_logsumexp), is_rehearsed=True)
+        )
     if setup.vllm_libraries:
         peers += [
-            Peer(f"vLLM {kernel}", partial(vllm, setup, kernel, rows, vocabulary), compiles=True)
+            Peer(
+                f"vLLM {kernel}", partial(vllm, setup, kernel, rows, vocabulary), is_rehearsed=True
+            )
             for kernel in ["top_k_per_row_prefill", "top_k_per_row_decode"]
         ]
 

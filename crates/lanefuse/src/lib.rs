@@ -70,6 +70,7 @@ pub use layout::{DType, Element, Layout};
 pub use ops::add::Add;
 pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
 pub use ops::moe_gate::{MoeGate, Routing, Scoring};
+pub use ops::sample::{Sample, Sampled};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
 pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};

@@ -1,4 +1,4 @@
-//! Every variant of every op against PyTorch's answers. `make_fixtures.py` describes the files.
+//! Every variant of every op against outside oracles. `make_fixtures.py` describes the files.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,7 +12,7 @@ use crate::support::{Folder, Tensor, finish, repository, tensors};
 const VARIANT_REJECTED: i32 = 3;
 
 #[test]
-fn every_variant_agrees_with_pytorch() {
+fn every_variant_agrees_with_the_oracles() {
     let selected = env::var("LANEFUSE_BACKEND").unwrap_or("auto".into());
     for backend in BTreeSet::from([&*selected, "cpu"]) {
         let ops = finish(Folder::new().command("ops --json").env("LANEFUSE_BACKEND", backend));

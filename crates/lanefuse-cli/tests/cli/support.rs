@@ -113,6 +113,7 @@ pub fn tensors(file: &[u8]) -> BTreeMap<String, Tensor> {
             Dtype::I32 => read::<i32>(bytes).into(),
             Dtype::U32 => read::<u32>(bytes).into(),
             Dtype::I64 => read::<i64>(bytes) as f64,
+            Dtype::U64 => read::<u64>(bytes) as f64,
             Dtype::U8 | Dtype::BOOL => read::<u8>(bytes).into(),
             other => panic!("no op takes {other}"),
         };

@@ -6,15 +6,17 @@ pub(crate) mod common;
 pub(crate) mod erased;
 pub(crate) mod gated_rmsnorm_quant;
 pub(crate) mod moe_gate;
+pub(crate) mod sample;
 pub(crate) mod softmax_topk;
 pub(crate) mod topk_per_row;
 
 /// Every op.
 #[cfg(feature = "internals")]
 pub static OPS: &[&dyn erased::AnyOp] = &[
-    erased::erase::<add::Add>(), //
+    erased::erase::<add::Add>(),
     erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
     erased::erase::<moe_gate::MoeGateOp>(),
+    erased::erase::<sample::SampleOp>(),
     erased::erase::<softmax_topk::SoftmaxTopK>(),
     erased::erase::<topk_per_row::TopKPerRowOp>(),
 ];

@@ -36,6 +36,16 @@ impl PerRow {
         Self { values: Rows::of_elements(address, layout), size, is_signed }
     }
 
+    /// A row's value in a tensor of `f32`, or `absent` if there is no tensor.
+    ///
+    /// # Safety
+    ///
+    /// As for [`integer`](Self::integer).
+    pub(crate) unsafe fn number(&self, row: usize, absent: f32) -> f32 {
+        // SAFETY: the caller vouches for the row.
+        if self.size == 0 { absent } else { unsafe { self.values.start::<f32>(row).read() } }
+    }
+
     /// A row's value in a tensor of any index type, or `absent` if there is no tensor.
     ///
     /// # Safety

@@ -11,7 +11,7 @@ const THREADS: usize = 128;
 const PER_LANE: usize = 16;
 const MAX_RUN: usize = 32;
 
-const BLOCKS_PER_UNIT: u32 = 6;
+const BLOCKS_PER_UNIT: u32 = 8;
 const MAX_HEADS: usize = 65_536;
 const VECTOR_BYTES: usize = 16;
 
@@ -21,15 +21,15 @@ static SOURCE: Source = Source {
     includes: &[&common::FP8, &common::ROWS, &common::RUNS, &common::VECTORS],
 };
 
-const fn family(function: &'static str) -> [Kernel; 3] {
+const fn family(function: &'static str, blocks_per_unit: u32) -> [Kernel; 3] {
     Kernel::new::<Params>(&SOURCE, function, THREADS as u32)
-        .blocks_per_unit(BLOCKS_PER_UNIT)
+        .blocks_per_unit(blocks_per_unit)
         .for_each_float()
 }
 
-static LANES_KERNELS: [Kernel; 3] = family("gated_rmsnorm_quant::lanes");
-static BLOCK_KERNELS: [Kernel; 3] = family("gated_rmsnorm_quant::block");
-static BASELINE_KERNELS: [Kernel; 3] = family("gated_rmsnorm_quant::baseline");
+static LANES_KERNELS: [Kernel; 3] = family("gated_rmsnorm_quant::lanes", BLOCKS_PER_UNIT);
+static BLOCK_KERNELS: [Kernel; 3] = family("gated_rmsnorm_quant::block", 6);
+static BASELINE_KERNELS: [Kernel; 3] = family("gated_rmsnorm_quant::baseline", 6);
 
 pub(super) const LANES: Variant<Problem> =
     Variant::gpu("lanes", "A few lanes hold a head in registers", &LANES_KERNELS, lanes).accepting(

@@ -16,7 +16,7 @@ const BASELINE_THREADS: u32 = 256;
 const QUAD: usize = 4;
 
 /// From here on whole waves would queue for instructions, and teams need fewer.
-const TEAMS_FROM_TOKENS_PER_UNIT: usize = 12;
+const TEAMS_FROM_TOKENS_PER_UNIT: usize = 24;
 const BASELINE_BLOCKS_PER_UNIT: usize = 4;
 
 static SOURCE: Source = Source {
@@ -89,9 +89,9 @@ pub(super) const WAVE: Variant<Problem> = variant! {
 };
 
 pub(super) const ARG_MAX: Variant<Problem> = variant! {
-    "arg_max", "32 lanes hold a token; for few tokens", grouped: false, max_k: 32,
-    shapes: [(32, 4, 0), (32, 8, 0), (32, 12, 0), (32, 16, 0)],
-    needs: "no groups, k of at most 32 and at most 1024 experts"
+    "t832", "x", grouped: true, max_k: 8,
+    shapes: [(8, 32, 8)],
+    needs: "x"
 };
 
 pub(super) const TEAM: Variant<Problem> = variant! {

@@ -171,7 +171,11 @@ struct Share {
             for (u32 at = 0; at < N; ++at) values[at] = sigmoid(values[at]) + bias[at];
         }
         LF_UNROLL
-        for (u32 at = 0; at < N; ++at) keys[at] = at < count ? key_of(values[at]) : 0;
+        for (u32 at = 0; at < N; ++at) keys[at] = key_of(values[at]);
+        if (p.experts < LANES * N) {
+            LF_UNROLL
+            for (u32 at = 0; at < N; ++at) keys[at] = at < count ? keys[at] : 0;
+        }
         return mass;
     }
 };
@@ -194,7 +198,7 @@ LF_DEVICE bool stays(const Params& p, Leaders own) {
 
 // Gives each of the run's first k lanes the expert that takes its place.
 template <u32 LANES, u32 N, u32 DEPTH, bool IS_GROUPED>
-LF_DEVICE u32 choose_by_network(const Params& p, const u32 (&keys)[N], u32 first_expert) {
+LF_DEVICE u32 choose(const Params& p, const u32 (&keys)[N], u32 first_expert) {
     u32 queue[DEPTH];
     network::sort_greatest(keys, queue);
     if constexpr (IS_GROUPED) {
@@ -231,24 +235,6 @@ LF_DEVICE u32 choose_by_network(const Params& p, const u32 (&keys)[N], u32 first
     return shuffle(first_expert, giver) + bit_length(slots & -slots) - 1;
 }
 
-template <u32 LANES, u32 N>
-LF_DEVICE u32 choose_by_arg_max(const Params& p, u32 (&keys)[N], u32 first_expert) {
-    u32 chosen = 0;
-    LF_NO_UNROLL
-    for (u32 round = 0; round < p.k; ++round) {
-        u32 key = keys[0], slot = 0;
-        LF_UNROLL
-        for (u32 at = 1; at < N; ++at) {
-            if (keys[at] > key) key = keys[at], slot = at;
-        }
-        const u32 expert = wave_arg_max<LANES>(key, first_expert + slot).index;
-        if (round == thread_index() % LANES) chosen = expert;
-        LF_UNROLL
-        for (u32 at = 0; at < N; ++at) keys[at] = expert - first_expert == at ? 0 : keys[at];
-    }
-    return chosen;
-}
-
 // A lane keeps its DEPTH greatest keys, which must be all of them or at least k.
 template <u32 LANES, u32 N, u32 DEPTH, bool IS_GROUPED>
 LF_DEVICE void route(const Params& p) {
@@ -257,14 +243,10 @@ LF_DEVICE void route(const Params& p) {
     const u32 token = smaller(own, p.tokens - 1), place = thread_index() % LANES;
     const u8* logits = p.logits.start<const u8>(token);
     const Share<LANES, N, IS_GROUPED> share(p);
-    u32 keys[N], expert;
+    u32 keys[N];
     const Mass mass = share.rank(p, logits, keys);
     const Results results(p, token);
-    if constexpr (DEPTH == 0) {
-        expert = choose_by_arg_max<LANES>(p, keys, share.first);
-    } else {
-        expert = choose_by_network<LANES, N, DEPTH, IS_GROUPED>(p, keys, share.first);
-    }
+    const u32 expert = choose<LANES, N, DEPTH, IS_GROUPED>(p, keys, share.first);
 
     const f32 score = place < p.k ? score_of(p, mass, logit_of(p, logits, expert)) : 0;
     const f32 total = p.is_renormalized ? wave_sum<LANES>(score) : 1;

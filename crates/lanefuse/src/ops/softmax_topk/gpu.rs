@@ -7,36 +7,22 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::layout::Rows;
 use crate::ops::common::gpu as common;
+use crate::ops::common::gpu::top_mass::{self, Parts, Split};
 use crate::ops::common::order::Entry;
 use crate::tensor::ScratchSize;
 
 // These mirror the constants of the same names in the kernels.
-const THREADS: u32 = 256;
-const MAX_STREAMED_K: usize = 128;
-const MAX_PARTS: usize = 32;
-const MAX_MERGED: usize = 2048;
 const BASELINE_THREADS: u32 = 1024;
 const MAX_SORTED_IN_SHARED: usize = 2048;
-
-const BLOCKS_PER_UNIT: u32 = 4;
-/// A shorter part would save less time than its candidates add to the merge.
-const MIN_PART_COLUMNS: usize = 8192;
-const MAX_SPLIT_ROWS: usize = 1024;
 
 static SOURCE: Source = Source {
     name: "softmax_topk.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::MASS, &common::ROWS, &common::SORT, &common::TOP_STREAM],
+    includes: &[&common::ROWS, &common::SORT, &common::TOP_MASS],
 };
 
-const fn streaming(function: &'static str) -> [Kernel; 3] {
-    Kernel::new::<Params>(&SOURCE, function, THREADS)
-        .blocks_per_unit(BLOCKS_PER_UNIT)
-        .for_each_float()
-}
-
-static STREAM_KERNELS: [Kernel; 3] = streaming("softmax_topk::stream");
-static SPLIT_KERNELS: [Kernel; 3] = streaming("softmax_topk::split");
+static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::stream");
+static SPLIT_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::split");
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "softmax_topk::baseline", BASELINE_THREADS).for_each_float();
 
@@ -46,17 +32,8 @@ pub(super) const STREAM: Variant<Problem> =
 
 pub(super) const SPLIT: Variant<Problem> =
     Variant::gpu("split", "Several blocks share a row; for few rows", &SPLIT_KERNELS, split)
-        .accepting(|problem| match problem.rows {
-            0..=MAX_SPLIT_ROWS => has_small_k(problem),
-            _ => Err("at most 1024 rows"),
-        })
-        .with_scratch(|problem, device| {
-            let rows = problem.rows.min(MAX_SPLIT_ROWS);
-            let blocks = (rows * MAX_PARTS).min(resident_blocks(device)).max(rows);
-            // Each part leaves its k best entries, and its mass in the room of one more.
-            let bytes = blocks * (problem.k.min(MAX_STREAMED_K) + 1) * size_of::<Entry>();
-            ScratchSize { bytes, counters: rows }
-        });
+        .accepting(|problem| split_of(problem).fits().and(has_small_k(problem)))
+        .with_scratch(|problem, device| split_of(problem).scratch(device));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
@@ -66,18 +43,15 @@ pub(super) const BASELINE: Variant<Problem> =
         });
 
 fn has_small_k(problem: &Problem) -> Result<(), &'static str> {
-    if problem.k <= MAX_STREAMED_K { Ok(()) } else { Err("k of at most 128") }
+    if problem.k <= top_mass::MAX_K { Ok(()) } else { Err("k of at most 128") }
 }
 
-fn resident_blocks(device: &DeviceInfo) -> usize {
-    device.units * BLOCKS_PER_UNIT as usize
+fn split_of(problem: &Problem) -> Split {
+    Split { rows: problem.rows, columns: problem.columns, k: problem.k }
 }
 
-/// How many blocks share a row: as many as can all run at once, and are each worth their merge.
-pub(super) fn parts(problem: &Problem, device: &DeviceInfo) -> usize {
-    let room = resident_blocks(device) / problem.rows.max(1);
-    let worthwhile = problem.columns.div_ceil(MIN_PART_COLUMNS);
-    room.min(worthwhile).min(MAX_MERGED / problem.k).clamp(1, MAX_PARTS)
+pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
+    (split_of(problem).count(device) > 1).then_some(SPLIT.name)
 }
 
 /// A block that sorts in scratch keeps its piece of it for row after row.
@@ -94,13 +68,11 @@ struct Params {
     logits: Rows,
     probs: Rows,
     indices: Rows,
-    scratch: usize,
-    counters: usize,
+    parts: Parts,
     first_row: u32,
     rows: u32,
     columns: u32,
     k: u32,
-    parts: u32,
     output: u32,
     index_size: u32,
     temperature: f32,
@@ -118,13 +90,11 @@ impl Params {
             logits: operands.rows(LOGITS),
             probs: operands.rows(PROBS),
             indices: operands.rows(INDICES),
-            scratch: operands.scratch.address,
-            counters: operands.scratch.counters,
+            parts: split_of(problem).parts(operands),
             first_row: 0,
             rows: problem.rows as u32,
             columns: problem.columns as u32,
             k: problem.k as u32,
-            parts: 1,
             output: problem.output as u32,
             index_size: problem.index_type.size() as u32,
             temperature: problem.temperature,
@@ -142,10 +112,9 @@ unsafe fn stream(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>
 
 unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let kernel = Kernel::for_dtype(&SPLIT_KERNELS, problem.dtype);
-    let parts = parts(problem, operands.device);
-    let params = Params { parts: parts as u32, ..Params::new(problem, operands) };
+    let params = Params::new(problem, operands);
     // SAFETY: as for `stream`, and the scratch has room for this many blocks.
-    unsafe { launcher.launch(kernel, problem.rows * parts, &params) }
+    unsafe { launcher.launch(kernel, problem.rows * params.parts.count as usize, &params) }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

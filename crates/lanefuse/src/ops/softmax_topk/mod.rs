@@ -112,6 +112,6 @@ impl Op for SoftmaxTopK {
     }
 
     fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-        (gpu::parts(problem, device) > 1).then_some(gpu::SPLIT.name)
+        gpu::prefer(problem, device)
     }
 }

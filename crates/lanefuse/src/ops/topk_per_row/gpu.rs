@@ -75,7 +75,8 @@ fn has_few_rows(problem: &Problem) -> Result<(), &'static str> {
 /// A cluster hands over faster than `split`, so it is taken unless far more blocks would pay.
 pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
     let parts = parts(problem, device);
-    let clusters_fit = problem.rows * CLUSTER_BLOCKS <= resident_blocks(device);
+    // A cluster cannot span the whole GPU, so with more of them blocks start to share units.
+    let clusters_fit = problem.rows * CLUSTER_BLOCKS <= device.units * 3 / 4;
     match parts {
         _ if problem.columns < MIN_SHARED_COLUMNS || parts == 1 => None,
         ..MAX_PARTS if clusters_fit && CLUSTER.runs_on(device) => Some(CLUSTER.name),

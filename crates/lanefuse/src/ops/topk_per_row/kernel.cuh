@@ -20,7 +20,8 @@ using namespace top_sampled;
 constexpr u32 CLUSTER_BLOCKS = 8;
 constexpr u32 BASELINE_THREADS = 1024;
 // Elements in flight for each thread: many to stream a row, fewer to be through a part quickly.
-constexpr u32 ROW_ELEMENTS = 32;
+template <class T>
+constexpr u32 ROW_ELEMENTS = sizeof(T) == 4 ? 28 : 16;
 constexpr u32 PART_ELEMENTS = 16;
 
 enum class Order : u32 { INDEX, VALUE, ANY };
@@ -202,7 +203,7 @@ template <class T>
 LF_DEVICE void block(const Params& p) {
     LF_SHARED Shared shared;
     select_row<T>(p, shared, p.first_row + block_index(), 0, [&](const Window<T>& window) {
-        list_part<ROW_ELEMENTS>(shared.list, shared.selection, window, p.k, 0, 1);
+        list_part<ROW_ELEMENTS<T>>(shared.list, shared.selection, window, p.k, 0, 1);
         return true;
     });
 }

@@ -1,5 +1,7 @@
 //! Kernel headers that several ops include.
 
+pub(crate) mod top_mass;
+
 use crate::backend::gpu::Source;
 
 macro_rules! headers {
@@ -23,6 +25,7 @@ headers! {
     SELECT = "select.cuh" [ORDER, SCAN];
     SORT = "sort.cuh" [ORDER];
     SPAN = "span.cuh" [VECTORS];
+    TOP_MASS = "top_mass.cuh" [MASS, TOP_STREAM];
     TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
     TOP_STREAM = "top_stream.cuh" [RANK, SPAN];
     VECTORS = "vectors.cuh" [BASICS];

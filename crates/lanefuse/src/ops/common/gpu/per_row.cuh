@@ -19,6 +19,11 @@ struct PerRow {
         const u32 bits = *reinterpret_cast<const u32*>(at);
         return is_signed ? i64(i32(bits)) : i64(bits);
     }
+
+    // The same in a tensor of f32.
+    LF_DEVICE f32 number(u32 row, f32 absent) const {
+        return size == 0 ? absent : *values.start<const f32>(row);
+    }
 };
 
 }  // namespace lf

@@ -126,11 +126,18 @@ LF_DEVICE Entry exact_floor(Selection& shared, ForEach for_each, u32 k) {
         if (it >= low && it <= high) shared.few[atomic_add(&shared.few_count, 1u)] = it;
     });
     block_sync();
-    if (thread_index() < range.available) {
-        const Entry own = shared.few[thread_index()];
+    // A team of lanes for each of them counts those that reach it.
+    constexpr u32 TEAM = THREADS / Selection::FEW;
+    if (wave_index() * (WAVE / TEAM) < range.available) {
+        const u32 place = thread_index() / TEAM;
+        const Entry own = shared.few[smaller(place, range.available - 1)];
         u32 reaching = 0;
-        for (u32 other = 0; other < range.available; ++other) reaching += shared.few[other] >= own;
-        if (reaching == range.wanted) shared.floor = own;
+        LF_NO_UNROLL
+        for (u32 other = thread_index() % TEAM; other < range.available; other += TEAM) {
+            reaching += shared.few[other] >= own;
+        }
+        const bool is_floor = wave_sum<TEAM>(reaching) == range.wanted;
+        if (is_floor && place < range.available && thread_index() % TEAM == 0) shared.floor = own;
     }
     block_sync();
     return shared.floor;

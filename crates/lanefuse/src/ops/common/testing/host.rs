@@ -81,6 +81,11 @@ impl HostTensor {
         Self { layout, bytes: self.bytes[at * dtype.size()..][..dtype.size()].into() }
     }
 
+    /// The bits of its one integer, which `f64` may not hold.
+    pub(crate) fn integer(&self) -> i64 {
+        self.bytes[..].try_into().map_or(self.values()[0] as i64, i64::from_ne_bytes)
+    }
+
     /// The same as [`values`](Self::values), but with -1 where `u32` has `u32::MAX` for it.
     pub(crate) fn indices(&self) -> Vec<f64> {
         self.values().into_iter().map(|it| if it == u32::MAX.into() { -1.0 } else { it }).collect()

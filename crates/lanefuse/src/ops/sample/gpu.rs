@@ -1,0 +1,150 @@
+//! How the op is launched on a GPU of either vendor.
+
+use super::draw::MAX_LISTED;
+use super::{Problem, Settings, Tensors};
+use crate::backend::DeviceInfo;
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::common::gpu as common;
+use crate::ops::common::gpu::top_mass::{self, Parts, Split};
+
+/// As in the kernels.
+const ROW_THREADS: u32 = 1024;
+
+static DRAW: Source =
+    Source { name: "draw.cuh", text: include_str!("draw.cuh"), includes: &[&common::ORDER] };
+static POOL: Source = Source {
+    name: "pool.cuh",
+    text: include_str!("pool.cuh"),
+    includes: &[&DRAW, &common::SELECT, &common::SPAN],
+};
+static SOURCE: Source = Source {
+    name: "sample.cuh",
+    text: include_str!("kernel.cuh"),
+    includes: &[&common::PER_ROW, &POOL, &common::SORT, &common::TOP_MASS],
+};
+
+/// With a tensor for `top_k`, `stream` and `split` leave some rows to `passes`. That stands between
+/// them here, so that each variant's kernels are one slice.
+static KERNELS: [[Kernel; 3]; 3] = [
+    top_mass::kernels::<Params>(&SOURCE, "sample::stream"),
+    Kernel::new::<Params>(&SOURCE, "sample::passes", ROW_THREADS).for_each_float(),
+    top_mass::kernels::<Params>(&SOURCE, "sample::split"),
+];
+const STREAM_KERNELS: &[Kernel] = KERNELS.split_at(2).0.as_flattened();
+const PASSES_KERNELS: &[Kernel] = &KERNELS[1];
+const SPLIT_KERNELS: &[Kernel] = KERNELS.split_at(1).1.as_flattened();
+static BASELINE_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "sample::baseline", ROW_THREADS).for_each_float();
+
+pub(super) const STREAM: Variant<Problem> =
+    Variant::gpu("stream", "A block reads a row once; for many rows", STREAM_KERNELS, stream)
+        .accepting(has_listed_rows);
+
+pub(super) const SPLIT: Variant<Problem> =
+    Variant::gpu("split", "Several blocks share a row; for few rows", SPLIT_KERNELS, split)
+        .accepting(|problem| has_listed_rows(problem).and(split_of(problem).fits()))
+        .with_scratch(|problem, device| split_of(problem).scratch(device));
+
+pub(super) const PASSES: Variant<Problem> = Variant::gpu(
+    "passes",
+    "A block draws by rejection; for a large top_k or none",
+    PASSES_KERNELS,
+    passes,
+)
+.accepting(|problem| match has_listed_rows(problem) {
+    Ok(()) => Err("more than 128 candidates, and no tensor for top_k"),
+    Err(_) => Ok(()),
+});
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "The same draws, by plain loops", &BASELINE_KERNELS, baseline);
+
+fn has_listed_rows(problem: &Problem) -> Result<(), &'static str> {
+    match problem.top_k() {
+        None | Some(..=MAX_LISTED) => Ok(()),
+        Some(_) => Err("top_k of at most 128, or a tensor for it"),
+    }
+}
+
+fn split_of(problem: &Problem) -> Split {
+    let k = problem.top_k().unwrap_or(MAX_LISTED).min(MAX_LISTED);
+    Split { rows: problem.rows, columns: problem.columns, k }
+}
+
+pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
+    (split_of(problem).count(device) > 1).then_some(SPLIT.name)
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    tensors: Tensors,
+    settings: Settings,
+    parts: Parts,
+    first_row: u32,
+    columns: u32,
+    index_size: u32,
+}
+
+// SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "sample::Params";
+}
+
+impl Params {
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        Self {
+            tensors: Tensors::new(operands),
+            settings: problem.settings,
+            parts: split_of(problem).parts(operands),
+            first_row: 0,
+            columns: problem.columns as u32,
+            index_size: problem.index_type.size() as u32,
+        }
+    }
+}
+
+/// Launches a block for each row.
+unsafe fn by_rows(
+    family: &'static [Kernel],
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let params = |first_row| Params { first_row, ..Params::new(problem, operands) };
+    // SAFETY: the operands are valid for the problem, and each kernel takes only rows that it can.
+    unsafe { launcher.launch_rows(Kernel::for_dtype(family, problem.dtype), problem.rows, params) }
+}
+
+unsafe fn stream(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the dispatcher's promises are passed on.
+    unsafe {
+        by_rows(&KERNELS[0], problem, operands, launcher)?;
+        passes(problem, operands, launcher)
+    }
+}
+
+unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let (kernel, params) =
+        (Kernel::for_dtype(&KERNELS[2], problem.dtype), Params::new(problem, operands));
+    // SAFETY: as for `stream`, and the scratch has room for this many blocks.
+    unsafe {
+        launcher.launch(kernel, problem.rows * params.parts.count as usize, &params)?;
+        passes(problem, operands, launcher)
+    }
+}
+
+unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    if problem.top_k().unwrap_or(problem.columns) <= MAX_LISTED {
+        return Ok(());
+    }
+    // SAFETY: as for `stream`.
+    unsafe { by_rows(PASSES_KERNELS, problem, operands, launcher) }
+}
+
+unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: as for `stream`.
+    unsafe { by_rows(&BASELINE_KERNELS, problem, operands, launcher) }
+}
