@@ -12,6 +12,11 @@ LF_DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+// No block may reach another's memory before that has started. So each announces that it has, and
+// later waits for the others, before any other barrier of the cluster.
+LF_DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed.aligned;"); }
+LF_DEVICE void cluster_await() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
 // Where the cluster's block `rank` has what this block has at `own`, in shared memory. That block
 // must not end before a barrier that follows the last access.
 template <class T>

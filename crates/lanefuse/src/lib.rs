@@ -74,8 +74,3 @@ pub use ops::sample::{Sample, Sampled};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
 pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};
-
-// TEMPORARY
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}

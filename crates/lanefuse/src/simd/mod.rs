@@ -22,7 +22,7 @@ use half::{bf16, f16};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{avx2::Avx2, avx512::Avx512};
 pub(crate) use entry::{EntryPoint, Job, run_job, variants};
-pub(crate) use math::{exp2, sigmoid};
+pub(crate) use math::{ROUGH_FIT, exp2, sigmoid, sum_exp2};
 pub(crate) use portable::Portable;
 
 use crate::layout::Element;

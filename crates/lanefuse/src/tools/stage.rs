@@ -54,10 +54,15 @@ impl<'a> Trial<'a> {
         plans.filter(|plan| !matches!(plan, Err(Error::VariantRejected { .. }))).collect()
     }
 
-    /// The layout in each slot, with every optional output.
+    /// The layout in each slot, with every optional output that the case does not omit.
     pub(super) fn layouts(&self, plan: &Plan) -> Vec<Option<Layout>> {
         let slots = self.op.spec().tensors.iter().zip(&self.input_layouts);
-        slots.map(|(tensor, input)| input.or(plan.output(tensor.name).copied())).collect()
+        let mut layouts: Vec<_> =
+            slots.map(|(tensor, input)| input.or(plan.output(tensor.name).copied())).collect();
+        if let Some(slot) = self.case.omitted {
+            layouts[slot] = None;
+        }
+        layouts
     }
 
     pub(super) fn is_output(&self, slot: usize) -> bool {

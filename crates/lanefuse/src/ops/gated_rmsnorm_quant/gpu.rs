@@ -12,6 +12,8 @@ const PER_LANE: usize = 16;
 const MAX_RUN: usize = 32;
 
 const BLOCKS_PER_UNIT: u32 = 8;
+/// More tokens for each lane would save weight loads, but leave the GPU half idle at the end.
+const MAX_TURNS: usize = 3;
 const MAX_HEADS: usize = 65_536;
 const VECTOR_BYTES: usize = 16;
 
@@ -124,7 +126,7 @@ unsafe fn lanes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
     let kernel = Kernel::for_dtype(&LANES_KERNELS, problem.dtype);
     let token_lanes = problem.heads * head_lanes(problem);
     let resident = operands.device.units * BLOCKS_PER_UNIT as usize * THREADS;
-    let turns = (problem.tokens * token_lanes / resident).clamp(1, crate::knob("TURNS", 4));
+    let turns = (problem.tokens * token_lanes / resident).clamp(1, MAX_TURNS);
     let at_once = problem.tokens.div_ceil(turns).min(gpu::MAX_BLOCKS * THREADS / token_lanes);
     let params = Params { tokens_at_once: at_once as u32, ..Params::new(problem, operands) };
     // SAFETY: the operands are valid for the problem, whose sizes the variant accepted.

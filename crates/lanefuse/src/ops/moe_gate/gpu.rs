@@ -88,12 +88,6 @@ pub(super) const WAVE: Variant<Problem> = variant! {
     needs: "no groups, k of at most 32 and at most 1024 experts"
 };
 
-pub(super) const ARG_MAX: Variant<Problem> = variant! {
-    "t832", "x", grouped: true, max_k: 8,
-    shapes: [(8, 32, 8)],
-    needs: "x"
-};
-
 pub(super) const TEAM: Variant<Problem> = variant! {
     "team", "8 or 16 lanes hold a token; for many tokens", grouped: false, max_k: 8,
     shapes: [(8, 8, 8), (8, 16, 8), (16, 16, 8), (16, 24, 8)],

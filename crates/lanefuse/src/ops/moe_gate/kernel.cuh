@@ -170,8 +170,17 @@ struct Share {
             LF_UNROLL
             for (u32 at = 0; at < N; ++at) values[at] = sigmoid(values[at]) + bias[at];
         }
+        // Additions are the cheapest way to learn that there is no NaN.
+        f32 sum = 0;
         LF_UNROLL
-        for (u32 at = 0; at < N; ++at) keys[at] = key_of(values[at]);
+        for (u32 at = 0; at < N; ++at) {
+            keys[at] = key_of_number(values[at]);
+            sum += values[at];
+        }
+        if (ballot(sum != sum) != 0) {
+            LF_UNROLL
+            for (u32 at = 0; at < N; ++at) keys[at] = key_of(values[at]);
+        }
         if (p.experts < LANES * N) {
             LF_UNROLL
             for (u32 at = 0; at < N; ++at) keys[at] = at < count ? keys[at] : 0;

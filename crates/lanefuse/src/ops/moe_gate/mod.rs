@@ -127,7 +127,6 @@ impl Op for MoeGateOp {
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::WAVE,
         gpu::TEAM,
-        gpu::ARG_MAX,
         gpu::GROUPED_WAVE,
         gpu::GROUPED_TEAM,
         gpu::BASELINE,

@@ -127,6 +127,7 @@ impl Checked for SampleOp {
             mixed(BF16, 515).case(0, 0.7).with("min_p", 0.01).with("temperature", 3.0),
             mixed(F32, 700).case(0, 1.0).with("temperature", 0.0).tagged("greedy"),
             unruly(F32, 40, 400),
+            unruly(BF16, 19, 261).without(LOGPROB),
         ];
         let real = [
             mixed(F32, 50_257).case(50, 0.9),
@@ -138,6 +139,7 @@ impl Checked for SampleOp {
             unruly(BF16, 95, 32_000),
             unruly(F32, 3000, 1500),
             unruly(F16, 70_000, 9),
+            unruly(F32, 57, 40_001).without(LOGPROB),
         ];
         cases.extend(real.map(|case| case.sized(Size::Real)));
         let huge = |shape: &[usize], top_k| {
@@ -159,11 +161,13 @@ impl Checked for SampleOp {
         }
         cases.extend([
             shape(64, 151_936).given(Given::Served).case(50, 1.0),
+            shape(16, 151_936).case(0, 0.9),
             shape(64, 151_936).case(1000, 0.9),
             shape(64, 151_936).case(0, 1.0),
             shape(64, 151_936).case(0, 1.0).with("temperature", 0.0).tagged("greedy"),
         ]);
-        cases
+        let with_logprob = shape(64, 151_936).case(50, 0.9).tagged("logprob");
+        cases.into_iter().map(|case| case.without(LOGPROB)).chain([with_logprob]).collect()
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {
@@ -193,7 +197,9 @@ impl Checked for SampleOp {
             };
             hold(TOKENS, |it| it.token as f64, Tolerance::EXACT)?;
             hold(VALID, |it| it.is_valid.into(), Tolerance::EXACT)?;
-            hold(LOGPROB, |it| it.logprob, LOGPROB_TOLERANCE)?;
+            if outputs[LOGPROB].is_some() {
+                hold(LOGPROB, |it| it.logprob, LOGPROB_TOLERANCE)?;
+            }
             match outcomes.iter().position(|it| !it.is_in_support) {
                 Some(row) => Err(format!("row {row} has a token that the filters rule out")),
                 None => Ok(()),

@@ -10,10 +10,11 @@ use crate::backend::cpu::pool;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
 use crate::ops::common::cpu::mass::Mass;
+use crate::ops::common::cpu::tile;
 use crate::ops::common::cpu::top_k::{self, TopK};
 use crate::ops::common::order::{Entry, select_plainly};
 use crate::ops::common::{TASK_COLUMNS, write_index};
-use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd, with_float};
+use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd, Vector, with_float};
 use crate::tensor::{Scratch, ScratchSize};
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -62,11 +63,13 @@ unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Draws
 
 /// What reads a row.
 trait Method: Copy {
-    /// The `k` first entries in any order, and the sum of the weights when the largest is 1.
+    /// The `k` first entries in any order, and the sum of the weights when the largest is 1. That
+    /// is NaN for a row with no distribution, and otherwise may be anything unless it `is_weighed`.
     fn scan<'a, T: Float>(
         self,
         logits: &'a [T],
         k: usize,
+        is_weighed: bool,
         room: &'a mut [Entry],
     ) -> (&'a mut [Entry], f64);
 
@@ -82,6 +85,7 @@ impl Method for Plain {
         self,
         logits: &'a [T],
         k: usize,
+        _: bool,
         room: &'a mut [Entry],
     ) -> (&'a mut [Entry], f64) {
         let values = || logits.iter().map(|&logit| -> f32 { logit.into() });
@@ -104,9 +108,21 @@ impl<S: Simd> Method for Vectors<S> {
         self,
         logits: &'a [T],
         k: usize,
+        is_weighed: bool,
         room: &'a mut [Entry],
     ) -> (&'a mut [Entry], f64) {
         let mut top = TopK::new(self.0, logits, 0, k, room);
+        if !is_weighed {
+            let (simd, mut peaks, mut has_nan) = (self.0, self.0.splat(f32::NEG_INFINITY), false);
+            for tile in logits.chunks(tile::len::<S>()) {
+                tile::prefetch_ahead(tile);
+                let maxima = tile::maxima(simd, tile);
+                top.see(maxima);
+                (peaks, has_nan) = (maxima.max(peaks), has_nan | tile::has_nan(simd, tile));
+            }
+            let is_distribution = !has_nan && peaks.reduce_max().is_finite();
+            return (top.finish(), if is_distribution { 1.0 } else { f64::NAN });
+        }
         let mass = Mass::of(
             self.0,
             logits,
@@ -183,7 +199,8 @@ impl Draws {
                 let rooms = self.scratch.room(thread, selection + wide).split_at_mut(selection);
                 let logits = slice::from_raw_parts(tensors.logits.start::<T>(row), problem.columns);
                 let settings = self.settings(row);
-                let (token, logprob) = draw_token(method, logits, &settings, row, rooms);
+                let (token, logprob) =
+                    draw_token(method, logits, &settings, row, tensors.logprob.is_present(), rooms);
                 write_index(tensors.tokens.start(row), problem.index_type, 0, token as i32);
                 let is_valid = !logprob.is_nan() && settings.has_valid_temperature();
                 tensors.valid.start::<u8>(row).write(is_valid.into());
@@ -214,11 +231,13 @@ fn draw_token<T: Float>(
     logits: &[T],
     settings: &Settings,
     row: usize,
+    is_weighed: bool,
     (selection, wide): (&mut [Entry], &mut [Entry]),
 ) -> (usize, f32) {
     let k = if settings.is_random() { settings.candidates(logits.len()) } else { 1 };
     let is_whole_row = k > MAX_LISTED && k == logits.len();
-    let (best, total) = method.scan(logits, if is_whole_row { 1 } else { k }, selection);
+    let (best, total) =
+        method.scan(logits, if is_whole_row { 1 } else { k }, is_weighed, selection);
     let (first, last) =
         (best.iter()).fold((best[0], best[0]), |(a, b), &it| (a.max(it), b.min(it)));
     let balance = settings.balance(first.value());

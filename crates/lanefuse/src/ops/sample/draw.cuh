@@ -68,12 +68,10 @@ struct Settings {
 
     LF_DEVICE u32 least_mass() const { return max_number(min_p, 0) * PEAK_MASS; }
 
-    LF_DEVICE Balance balance(f32 peak) const {
-        return {peak, min_number(LOG2_E / temperature, LARGEST_FINITE)};
-    }
+    LF_DEVICE f32 scale() const { return min_number(LOG2_E / temperature, LARGEST_FINITE); }
 
-    LF_DEVICE u64 below(u64 end, u32 row, u32 attempt) const {
-        return high_product(end, philox(offset, offset >> 32, row * row_step, attempt, seed));
+    LF_DEVICE u64 random(u32 row, u32 attempt) const {
+        return philox(offset, offset >> 32, row * row_step, attempt, seed);
     }
 };
 

@@ -4,6 +4,7 @@
 //! additions and multiplications that are each rounded alone, which every processor does alike.
 
 use super::Settings;
+use crate::simd::ROUGH_FIT;
 
 /// With up to this many candidates, a draw walks them best first. With more it walks the row.
 pub(super) const MAX_LISTED: usize = 128;
@@ -94,16 +95,13 @@ impl Balance {
         const ROUNDER: f32 = ((3 << 22) + 127 + 31) as f32;
         /// Anything up to this has no mass.
         const LEAST_EXPONENT: f32 = -40.0;
-        /// A minimax fit of 2^x within 1/2 of zero, highest power first.
-        #[expect(clippy::approx_constant, reason = "the best fit is not ln 2")]
-        const POLYNOMIAL: [f32; 5] = [0.009_582_853, 0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0];
 
         let exponent = (logit - self.peak) * self.scale;
         let exponent = if exponent > LEAST_EXPONENT { exponent } else { LEAST_EXPONENT };
         let exponent = if exponent < 0.0 { exponent } else { 0.0 };
         let whole = exponent + ROUNDER;
         let fraction = exponent - (whole - ROUNDER);
-        let [a, b, c, d, e] = POLYNOMIAL;
+        let [a, b, c, d, e] = ROUGH_FIT;
         let power = (((a * fraction + b) * fraction + c) * fraction + d) * fraction + e;
         // SAFETY: the exponent was clamped, so this is from 0 to 2^31. A checked conversion would
         // keep the compiler from making vector code.

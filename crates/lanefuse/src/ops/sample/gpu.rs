@@ -9,16 +9,24 @@ use crate::error::Result;
 use crate::ops::common::gpu as common;
 use crate::ops::common::gpu::top_mass::{self, Parts, Split};
 
-/// As in the kernels.
+// These mirror the constants of the same names in the kernels.
 const ROW_THREADS: u32 = 1024;
+const CLUSTER_THREADS: u32 = 512;
+const CLUSTER_BLOCKS: usize = 8;
+
+/// A shorter row is through one block before a cluster's barriers would pay.
+const MIN_CLUSTER_COLUMNS: usize = 8192;
+const MAX_CLUSTER_ROWS: usize = 1024;
 
 static DRAW: Source =
     Source { name: "draw.cuh", text: include_str!("draw.cuh"), includes: &[&common::ORDER] };
-static POOL: Source = Source {
-    name: "pool.cuh",
-    text: include_str!("pool.cuh"),
-    includes: &[&DRAW, &common::SELECT, &common::SPAN],
+static TEAM: Source = Source {
+    name: "team.cuh",
+    text: include_str!("team.cuh"),
+    includes: &[&common::SCAN, &common::SPAN],
 };
+static POOL: Source =
+    Source { name: "pool.cuh", text: include_str!("pool.cuh"), includes: &[&DRAW, &TEAM] };
 static SOURCE: Source = Source {
     name: "sample.cuh",
     text: include_str!("kernel.cuh"),
@@ -35,6 +43,11 @@ static KERNELS: [[Kernel; 3]; 3] = [
 const STREAM_KERNELS: &[Kernel] = KERNELS.split_at(2).0.as_flattened();
 const PASSES_KERNELS: &[Kernel] = &KERNELS[1];
 const SPLIT_KERNELS: &[Kernel] = KERNELS.split_at(1).1.as_flattened();
+static CLUSTER_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "sample::cluster", CLUSTER_THREADS)
+        .blocks_per_unit(2)
+        .in_clusters(CLUSTER_BLOCKS as u32)
+        .for_each_float();
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "sample::baseline", ROW_THREADS).for_each_float();
 
@@ -53,10 +66,14 @@ pub(super) const PASSES: Variant<Problem> = Variant::gpu(
     PASSES_KERNELS,
     passes,
 )
-.accepting(|problem| match has_listed_rows(problem) {
-    Ok(()) => Err("more than 128 candidates, and no tensor for top_k"),
-    Err(_) => Ok(()),
-});
+.accepting(has_no_listed_rows);
+
+pub(super) const CLUSTER: Variant<Problem> =
+    Variant::gpu("cluster", "A cluster does the same; for few rows", &CLUSTER_KERNELS, cluster)
+        .accepting(|problem| match problem.rows {
+            0..=MAX_CLUSTER_ROWS => has_no_listed_rows(problem),
+            _ => Err("at most 1024 rows"),
+        });
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "The same draws, by plain loops", &BASELINE_KERNELS, baseline);
@@ -68,13 +85,26 @@ fn has_listed_rows(problem: &Problem) -> Result<(), &'static str> {
     }
 }
 
+fn has_no_listed_rows(problem: &Problem) -> Result<(), &'static str> {
+    match has_listed_rows(problem) {
+        Ok(()) => Err("more than 128 candidates, and no tensor for top_k"),
+        Err(_) => Ok(()),
+    }
+}
+
 fn split_of(problem: &Problem) -> Split {
     let k = problem.top_k().unwrap_or(MAX_LISTED).min(MAX_LISTED);
     Split { rows: problem.rows, columns: problem.columns, k }
 }
 
 pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-    (split_of(problem).count(device) > 1).then_some(SPLIT.name)
+    if has_listed_rows(problem).is_ok() {
+        return (split_of(problem).count(device) > 1).then_some(SPLIT.name);
+    }
+    // Each block of a cluster would select the top k for itself.
+    let is_long =
+        problem.columns >= MIN_CLUSTER_COLUMNS && problem.top_k() == Some(problem.columns);
+    (is_long && 2 * problem.rows <= device.units).then_some(CLUSTER.name)
 }
 
 #[derive(Clone, Copy)]
@@ -142,6 +172,14 @@ unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>
     }
     // SAFETY: as for `stream`.
     unsafe { by_rows(PASSES_KERNELS, problem, operands, launcher) }
+}
+
+unsafe fn cluster(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&CLUSTER_KERNELS, problem.dtype);
+    // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
+    unsafe {
+        launcher.launch(kernel, problem.rows * CLUSTER_BLOCKS, &Params::new(problem, operands))
+    }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

@@ -133,6 +133,7 @@ impl Op for SampleOp {
         gpu::STREAM,
         gpu::SPLIT,
         gpu::PASSES,
+        gpu::CLUSTER,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

@@ -72,7 +72,8 @@ template <class T>
 LF_DEVICE void split(const Params& p) {
     LF_SHARED top_mass::Shared shared;
     const T* logits = p.logits.start<const T>(p.parts.row());
-    if (!top_mass::scan_part(shared, p.parts, logits, p.columns, p.k, p.exponent_scale)) return;
+    if (!top_mass::scan_part(shared, p.parts, logits, p.columns, p.k, p.exponent_scale, [] {}))
+        return;
     const Mass mass = top_mass::merge_parts(shared, p.parts, p.k, p.exponent_scale);
     write_row<THREADS>(p, p.parts.row(), shared.best, mass);
 }

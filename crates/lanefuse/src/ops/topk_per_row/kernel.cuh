@@ -81,6 +81,12 @@ struct Results {
     LF_DEVICE void write_all(u32 count, ColumnAt column_at) const {
         for (u32 place = thread_index(); place < count; place += BLOCK)
             write(place, column_at(place));
+        pad<BLOCK>(count);
+    }
+
+    template <u32 BLOCK>
+    LF_DEVICE void pad(u32 count) const {
+        LF_NO_UNROLL
         for (u32 place = count + thread_index(); place < p.k; place += BLOCK) {
             write_index(indices, p.index_size, place, -1);
             if (p.values.is_present()) values[place] = negative_infinity();
@@ -127,8 +133,9 @@ LF_DEVICE void choose(Shared& shared, u32 count, u32 k) {
     for_each([&](Entry it) {
         if (it >= floor) shared.chosen.entries[place++] = it;
     });
-    for (u32 at = thread_index(); at < Selection::DIGITS; at += THREADS)
-        shared.selection.counts[at] = 0;
+    LF_UNROLL
+    for (u32 at = 0; at < Selection::DIGITS; at += THREADS)
+        shared.selection.counts[at + thread_index()] = 0;
     block_sync();
 }
 
@@ -195,8 +202,16 @@ LF_DEVICE void select_row(const Params& p, Shared& shared, u32 row, u32 part, Ga
     const Results<T> results(p, window, row);
     if (p.order == Order::INDEX) return write_by_index(shared, results, k);
     if (p.order == Order::VALUE) sort_best_first<THREADS>(shared.chosen.entries, k);
-    const auto column_at = [&shared](u32 place) { return index_of(shared.chosen.entries[place]); };
-    results.template write_all<THREADS>(k, column_at);
+    u32 columns[MAX_K / THREADS];
+    LF_UNROLL
+    for (u32 turn = 0; turn < MAX_K / THREADS; ++turn)
+        columns[turn] = index_of(shared.chosen.entries[turn * THREADS + thread_index()]);
+    LF_UNROLL
+    for (u32 turn = 0; turn < MAX_K / THREADS; ++turn) {
+        if (const u32 place = turn * THREADS + thread_index(); place < k)
+            results.write(place, columns[turn]);
+    }
+    results.template pad<THREADS>(k);
 }
 
 template <class T>
@@ -220,14 +235,16 @@ LF_DEVICE void copy(Candidate* to, const Candidate* from, u32 count) {
 template <class T>
 LF_DEVICE void cluster(const Params& p) {
     LF_SHARED Shared shared;
+    LF_SHARED u32 counts[CLUSTER_BLOCKS];
     const u32 part = block_index() % CLUSTER_BLOCKS;
     select_row<T>(p, shared, block_index() / CLUSTER_BLOCKS, part, [&](const Window<T>& window) {
+        cluster_announce();
         const u32 own = list_part<PART_ELEMENTS>(shared.list, shared.selection, window, p.k, part,
                                                  CLUSTER_BLOCKS);
-        if (thread_index() == 0) shared.handed = own;
+        cluster_await();
+        if (thread_index() < CLUSTER_BLOCKS) *in_block(&counts[part], thread_index()) = own;
         cluster_sync();
-        const u32 of_lane =
-            lane_index() < CLUSTER_BLOCKS ? *in_block(&shared.handed, lane_index()) : 0;
+        const u32 of_lane = lane_index() < CLUSTER_BLOCKS ? counts[lane_index()] : 0;
         const u32 count = wave_sum(of_lane), before = wave_sum(lane_index() < part ? of_lane : 0);
         if (part != 0 && count <= CAPACITY) {
             copy(in_block(shared.list.candidates, 0) + before, shared.list.candidates, own);

@@ -6,8 +6,6 @@
 use crate::ops::common::order::{Entry, select_plainly};
 use crate::simd::{MAX_LANES, Simd, Vector};
 
-const MAX_CANDIDATES: usize = 64;
-
 /// Fills `order` with the columns of the first values, best first. `room` is twice as long.
 pub(crate) fn rank_plainly(values: &[f32], order: &mut [u32], room: &mut [Entry]) {
     let best = select_plainly(values.iter().copied(), 0, order.len(), room);
@@ -27,9 +25,9 @@ pub(crate) fn rank<S: Simd>(
     simd.write(&mut values[len..], simd.splat(f32::NAN));
     let padded = &values[..len.next_multiple_of(S::LANES)];
     let is_ranked = match order.len() {
-        ..=8 => rank_among::<S, 16>(simd, padded, order),
-        9..=16 => rank_among::<S, 32>(simd, padded, order),
-        17..=32 => rank_among::<S, 64>(simd, padded, order),
+        ..=8 => rank_among::<S, 16, 32>(simd, padded, order),
+        9..=16 => rank_among::<S, 32, 64>(simd, padded, order),
+        17..=32 => rank_among::<S, 64, 96>(simd, padded, order),
         _ => false,
     };
     if !is_ranked {
@@ -39,12 +37,16 @@ pub(crate) fn rank<S: Simd>(
 
 /// Gives up if ties leave too many candidates, or NaNs too few.
 #[inline(always)]
-fn rank_among<S: Simd, const MAXIMA: usize>(simd: S, values: &[f32], order: &mut [u32]) -> bool {
+fn rank_among<S: Simd, const MAXIMA: usize, const CANDIDATES: usize>(
+    simd: S,
+    values: &[f32],
+    order: &mut [u32],
+) -> bool {
     let least = match values.len() > MAXIMA {
         true => bound::<S, MAXIMA>(simd, values, order.len()),
         false => f32::NEG_INFINITY,
     };
-    let (mut candidates, mut columns) = ([f32::NAN; MAX_CANDIDATES], [0; MAX_CANDIDATES]);
+    let (mut candidates, mut columns) = ([f32::NAN; CANDIDATES], [0; CANDIDATES]);
     let mut count = 0;
     for (span, first) in values.chunks(u64::BITS as usize).zip((0..).step_by(u64::BITS as usize)) {
         let mut admitted = 0;
@@ -52,7 +54,7 @@ fn rank_among<S: Simd, const MAXIMA: usize>(simd: S, values: &[f32], order: &mut
             admitted |= u64::from(simd.read(lanes).at_least(simd.splat(least))) << (at * S::LANES);
         }
         while admitted != 0 {
-            if count == MAX_CANDIDATES {
+            if count == CANDIDATES {
                 return false;
             }
             let at = admitted.trailing_zeros();
@@ -61,18 +63,19 @@ fn rank_among<S: Simd, const MAXIMA: usize>(simd: S, values: &[f32], order: &mut
         }
     }
 
-    let mut reached = [0.0; MAX_CANDIDATES];
+    let mut reached = [0.0; CANDIDATES];
     for start in (0..count).step_by(MAX_LANES) {
         count_reaching(simd, &candidates[..count], &candidates[start..], &mut reached[start..]);
     }
     // Equal values are reached equally often, and take the places up to there from the last.
-    let (mut taken, mut sorted) = ([0u8; MAX_CANDIDATES + 1], [0; MAX_CANDIDATES]);
+    let (mut taken, mut sorted) = ([0u8; CANDIDATES], [0; CANDIDATES]);
     for at in (0..count).rev() {
-        let end = reached[at] as u8 as usize;
-        taken[end] += 1;
-        sorted[end - usize::from(taken[end])] = columns[at];
+        // SAFETY: it is a count, and so a small whole number.
+        let last = (unsafe { reached[at].to_int_unchecked::<i32>() } - 1) as usize;
+        sorted[last - usize::from(taken[last])] = columns[at];
+        taken[last] += 1;
     }
-    order.iter_mut().zip(sorted).for_each(|(place, column)| *place = column);
+    order.copy_from_slice(&sorted[..order.len()]);
     count >= order.len()
 }
 

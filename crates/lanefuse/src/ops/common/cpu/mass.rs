@@ -1,7 +1,7 @@
 //! The denominator of a softmax, gathered in one pass. `mass.cuh` is its twin.
 
 use super::tile;
-use crate::simd::{Float, Simd, Vector, exp2};
+use crate::simd::{Float, Simd, Vector, exp2, sum_exp2};
 
 /// How many logits are summed in f32 before the sum moves to f64.
 const BLOCK: usize = 32 * tile::MAX_LEN;
@@ -92,8 +92,7 @@ impl<S: Simd> LaneMasses<S> {
         for (at, exponent) in exponents.iter_mut().enumerate() {
             *exponent = self.exponents(self.simd.read(&logits[at * S::LANES..]));
         }
-        let [a, b, c, d] = exp2(self.simd, exponents);
-        (a + b) + (c + d)
+        sum_exp2(self.simd, exponents)
     }
 
     #[inline(always)]

@@ -34,3 +34,16 @@ pub(crate) fn maxima<S: Simd, T: Float>(simd: S, tile: &[T]) -> S::Vector {
     );
     maxima
 }
+
+#[inline(always)]
+pub(crate) fn has_nan<S: Simd, T: Float>(simd: S, tile: &[T]) -> bool {
+    // With no positive terms, only a NaN can make the sum one.
+    let mut sums = simd.splat(0.0);
+    simd.for_each(
+        tile,
+        T::NEG_INFINITY,
+        #[inline(always)]
+        |_, values| sums = sums + simd.splat(0.0).min(values),
+    );
+    sums.at_least(sums) != u32::MAX >> (32 - S::LANES)
+}

@@ -20,6 +20,11 @@ struct Mass {
         sum *= weight(old_peak, scale);
     }
 
+    LF_DEVICE void add(Mass other, f32 scale) {
+        raise_peak(other.peak, scale);
+        sum += other.sum * weight(other.peak, scale);
+    }
+
     // NaN and +inf make the sum NaN, and a row of -inf leaves it 0.
     LF_DEVICE bool is_distribution() const { return sum > 0; }
 

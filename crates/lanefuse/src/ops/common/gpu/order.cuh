@@ -10,11 +10,13 @@ constexpr u32 SIGN_BIT = 0x80000000;
 // Just below the key of -inf.
 constexpr u32 NAN_KEY = 0x007ffffe;
 
-// An integer that orders as `value` does.
-LF_DEVICE u32 key_of(f32 value) {
+LF_DEVICE u32 key_of_number(f32 value) {
     const u32 bits = to_bits(value + 0.0f);  // Adding zero turns -0 into +0.
-    return value != value ? NAN_KEY : bits ^ (u32(i32(bits) >> 31) | SIGN_BIT);
+    return bits ^ (u32(i32(bits) >> 31) | SIGN_BIT);
 }
+
+// An integer that orders as `value` does.
+LF_DEVICE u32 key_of(f32 value) { return value != value ? NAN_KEY : key_of_number(value); }
 
 LF_DEVICE f32 value_of_key(u32 key) { return from_bits(key & SIGN_BIT ? key ^ SIGN_BIT : ~key); }
 

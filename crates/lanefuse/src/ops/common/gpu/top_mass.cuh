@@ -42,10 +42,11 @@ struct Parts {
     LF_DEVICE Entry* of_row() const { return scratch + row() * count * (max_k + 1); }
 };
 
-// Scans this block's part of its row, and tells whether it was the last to do so.
-template <class T>
+// Scans this block's part of its row, and tells whether it was the last to do so. While one
+// thread finds that out, another runs `meanwhile`.
+template <class T, class Meanwhile>
 LF_DEVICE bool scan_part(Shared& shared, const Parts& parts, const T* row, u32 columns, u32 k,
-                         f32 scale) {
+                         f32 scale, Meanwhile meanwhile) {
     // Parts start at whole vectors of an aligned row, and the last takes what is left.
     const u32 width = round_up(divide_up(columns, parts.count), PER_VECTOR<T>);
     const u32 part = block_index() % parts.count, begin = part * width;
@@ -57,6 +58,7 @@ LF_DEVICE bool scan_part(Shared& shared, const Parts& parts, const T* row, u32 c
         shared.is_last = atomic_arrive(&parts.counters[parts.row()]) == parts.count - 1;
         if (shared.is_last) parts.counters[parts.row()] = 0;
     }
+    if (thread_index() == WAVE) meanwhile();
     block_sync();
     return shared.is_last;
 }

@@ -27,6 +27,8 @@ pub struct Case {
     /// How many times the inputs in `repeated` are repeated on their first axis, on the device.
     pub(crate) repeats: usize,
     pub(crate) repeated: &'static [usize],
+    /// An optional output that is not asked for.
+    pub(crate) omitted: Option<usize>,
     /// Whether equal calls must give equal bits.
     pub(crate) is_repeatable: bool,
 }
@@ -44,6 +46,7 @@ impl Case {
             make_inputs: Box::new(move |rng| make_inputs(rng).map(Into::into).into()),
             repeats: 1,
             repeated: &[],
+            omitted: None,
             is_repeatable: true,
         }
     }
@@ -61,6 +64,10 @@ impl Case {
     /// Makes a large problem out of a small one, whose outputs then repeat on their first axis too.
     pub(crate) fn repeating(self, slots: &'static [usize], repeats: usize) -> Self {
         Self { repeats, repeated: slots, ..self }
+    }
+
+    pub(crate) fn without(self, slot: usize) -> Self {
+        Self { omitted: Some(slot), ..self }
     }
 
     /// For the options under which an op leaves the order of its outputs open.

@@ -183,9 +183,9 @@ impl Tokens {
                     true => room.chosen.iter().map(|&it| f64::from(score(it))).sum::<f64>() as f32,
                     false => 1.0,
                 };
+                let (inverse, even) = (total.recip(), (k as f32).recip());
                 for (place, &expert) in room.chosen.iter().enumerate() {
-                    let share =
-                        if total < LEAST_TOTAL { 1.0 / k as f32 } else { score(expert) / total };
+                    let share = if total < LEAST_TOTAL { even } else { score(expert) * inverse };
                     write(place, expert as i32, share * problem.scale);
                 }
                 (0..shared_experts).for_each(|at| write(k + at, (experts + at) as i32, 1.0));

@@ -10,6 +10,8 @@ use crate::simd::{self, Float, Simd, Vector};
 
 /// How many vectors are scored side by side.
 const ABREAST: usize = 4;
+/// How many scores are summed in f32 before the sum moves to f64.
+const STRETCH: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct Vectors<S>(pub(super) S);
@@ -23,7 +25,7 @@ impl<S: Simd> Vectors<S> {
         start: usize,
         peak: Option<f32>,
         room: &mut Room<'_>,
-    ) -> f32 {
+    ) -> S::Vector {
         let simd = self.0;
         let mut values = simd.read_padded::<T, N>(&logits[start..], T::NEG_INFINITY);
         let keys = &mut room.keys[start..][..N * S::LANES];
@@ -44,7 +46,7 @@ impl<S: Simd> Vectors<S> {
             simd.write(&mut scores[at * S::LANES..], value);
             sum = sum + value;
         }
-        sum.reduce_sum()
+        sum
     }
 }
 
@@ -56,15 +58,20 @@ impl<S: Simd> Method for Vectors<S> {
             Scoring::Softmax => Some(tile::maxima(simd, logits).reduce_max()),
             Scoring::Sigmoid => None,
         };
-        let (step, mut sum) = (ABREAST * S::LANES, 0.0);
-        let whole = logits.len() / step * step;
-        for start in (0..whole).step_by(step) {
-            sum += f64::from(self.score_vectors::<T, ABREAST>(logits, start, peak, room));
+        let (mut start, mut total) = (0, 0.0);
+        while start < logits.len() {
+            let (end, mut sums) = (logits.len().min(start + STRETCH), simd.splat(0.0));
+            while start + ABREAST * S::LANES <= end {
+                sums = sums + self.score_vectors::<T, ABREAST>(logits, start, peak, room);
+                start += ABREAST * S::LANES;
+            }
+            while start < end {
+                sums = sums + self.score_vectors::<T, 1>(logits, start, peak, room);
+                start += S::LANES;
+            }
+            total += f64::from(sums.reduce_sum());
         }
-        for start in (whole..logits.len()).step_by(S::LANES) {
-            sum += f64::from(self.score_vectors::<T, 1>(logits, start, peak, room));
-        }
-        let factor = if peak.is_some() { (sum as f32).recip() } else { 1.0 };
+        let factor = if peak.is_some() { (total as f32).recip() } else { 1.0 };
         if let Some(bias) = token.bias {
             for ((key, score), bias) in room.keys.iter_mut().zip(&*room.scores).zip(bias) {
                 *key = score * factor + bias;
