@@ -3,7 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use lanefuse::{Add, DType, Device, Result, SoftmaxTopK, Tensor};
+use lanefuse::{
+    Add, DType, Device, GatedRmsNormQuant, MoeGate, Result, Sample, SoftmaxTopK, Tensor, TopKPerRow,
+};
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
 
 /// Of all threads, since the CPU's workers must not allocate either.
@@ -63,7 +65,38 @@ fn repeated_calls(device: &Device) -> Result<()> {
         let call = || Add::new().variant(variant).run_into(&logits, &logits, &mut sum);
         assert_eq!(allocations_when_repeated(call)?, 0, "add's {variant}");
     }
+    selections(device, &logits, &mut probs, &mut indices)?;
+
+    let weight = Tensor::zeros(device, DType::F32, [columns])?;
+    let mut q = Tensor::zeros(device, DType::U8, [rows, columns])?;
+    let mut scales = Tensor::zeros(device, DType::F32, [rows, columns / 8])?;
+    let op = GatedRmsNormQuant::new().group(8);
+    let call = || op.run_into(&logits, &logits, &weight, &mut q, &mut scales);
+    assert_eq!(allocations_when_repeated(call)?, 0, "gated_rmsnorm_quant");
     device.synchronize()
+}
+
+fn selections(
+    device: &Device,
+    logits: &Tensor,
+    values: &mut Tensor,
+    indices: &mut Tensor,
+) -> Result<()> {
+    let (rows, k) = (indices.shape()[0], indices.shape()[1]);
+    let call = || TopKPerRow::new(k).run_into(logits, &mut *indices, Some(values.view_mut()));
+    assert_eq!(allocations_when_repeated(call)?, 0, "topk_per_row");
+    let call = || MoeGate::new(k).groups(8, 4).run_into(logits, &mut *values, &mut *indices);
+    assert_eq!(allocations_when_repeated(call)?, 0, "moe_gate");
+
+    let mut tokens = Tensor::zeros(device, DType::I32, [rows])?;
+    let mut valid = Tensor::zeros(device, DType::U8, [rows])?;
+    for top_k in [k, 0] {
+        let call = || {
+            Sample::new().top_k(top_k).top_p(0.9).run_into(logits, &mut tokens, &mut valid, None)
+        };
+        assert_eq!(allocations_when_repeated(call)?, 0, "sample with top_k {top_k}");
+    }
+    Ok(())
 }
 
 fn allocations_when_repeated(mut call: impl FnMut() -> Result<()>) -> Result<usize> {

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::Command;
 
 use lanefuse::internals::Rng;
-use lanefuse::{Add, Device, SoftmaxTopK, Tensor};
+use lanefuse::{Add, Device, GatedRmsNormQuant, MoeGate, Sample, SoftmaxTopK, Tensor, TopKPerRow};
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
 
@@ -59,10 +59,18 @@ fn print_digests(device: &Device) -> Result<(), lanefuse::Error> {
         let logits = Tensor::from_slice(device, &values, [rows, columns])?;
         let top = SoftmaxTopK::new(k).run(&logits)?;
         let sum = Add::new().alpha(0.3).run(&logits, &logits)?;
+        let columns_by_index = TopKPerRow::new(k).run(&logits)?.indices;
+        let routing = MoeGate::new(k).renormalize(true).run(&logits)?;
+        let tokens = Sample::new().top_p(0.9).run(&logits)?.tokens;
+        let weight = Tensor::from_slice(device, &values[..columns], [columns])?;
+        let fp8 = GatedRmsNormQuant::new().group(columns).run(&logits, &sum, &weight)?;
 
         let mut digest = DefaultHasher::new();
-        top.indices.to_vec::<i32>()?.hash(&mut digest);
-        for floats in [top.probs, sum] {
+        fp8.q.to_vec::<u8>()?.hash(&mut digest);
+        for indices in [top.indices, columns_by_index, routing.ids, tokens] {
+            indices.to_vec::<i32>()?.hash(&mut digest);
+        }
+        for floats in [top.probs, sum, routing.weights, fp8.scales] {
             floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
         }
         println!("{rows}x{columns} k={k}: {:x}", digest.finish());

@@ -10,12 +10,16 @@ macro_rules! tests {
 mod answers;
 mod errors;
 mod foreign;
+mod gated_rmsnorm_quant;
 mod graphs;
+mod moe_gate;
 mod plans;
 mod properties;
+mod sample;
 mod scratch;
 mod streams;
 mod support;
+mod topk_per_row;
 mod views;
 
 use lanefuse::{Device, Result};
@@ -27,6 +31,10 @@ type Tests = &'static [(&'static str, fn(&Device) -> Result<()>)];
 const LISTS: &[(&[&str], Tests)] = &[
     (ALL, answers::TESTS),
     (ALL, errors::TESTS),
+    (ALL, sample::TESTS),
+    (ALL, topk_per_row::TESTS),
+    (ALL, moe_gate::TESTS),
+    (ALL, gated_rmsnorm_quant::TESTS),
     (ALL, views::TESTS),
     (CPU, views::CPU_TESTS),
     (GPUS, views::GPU_TESTS),

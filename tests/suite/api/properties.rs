@@ -1,6 +1,6 @@
 //! Every variant against the reference, on random shapes, strides and bits.
 
-use lanefuse::internals::{Arg, HostTensor, Request, Rng, Value, find_op};
+use lanefuse::internals::{Arg, HostTensor, Request, Rng, Role, Value, find_op};
 use lanefuse::{DType, Device, Layout, Result, Tensor, View};
 use lanefuse_tests::{is_quick, variants};
 use proptest::collection::vec;
@@ -8,7 +8,14 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
 
-pub const TESTS: crate::Tests = tests![softmax_topk_meets_its_reference, add_meets_its_reference];
+pub const TESTS: crate::Tests = tests![
+    softmax_topk_meets_its_reference,
+    sample_meets_its_reference,
+    topk_per_row_meets_its_reference,
+    moe_gate_meets_its_reference,
+    gated_rmsnorm_quant_meets_its_reference,
+    add_meets_its_reference
+];
 
 const FLOATS: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 
@@ -96,12 +103,15 @@ fn for_all<S: Strategy>(problems: S, test: impl Fn(S::Value) -> TestCaseResult) 
 }
 
 /// Runs each variant that accepts the problem, into outputs that are made by `recipe`.
+/// Optional inputs may be left off the end.
 fn check(op: &str, options: &[Value], inputs: &[View<'_>], recipe: &Recipe) -> TestCaseResult {
     let (device, erased) = (inputs[0].device(), find_op(op).expect("there is such an op"));
-    let download = |view| HostTensor::download(view).map(Some);
-    let host_inputs = inputs.iter().copied().map(download).collect::<Result<Vec<_>>>()?;
+    let slots = erased.spec().tensors.iter().filter(|tensor| tensor.role == Role::In).count();
+    let inputs: Vec<_> = (0..slots).map(|slot| inputs.get(slot).copied()).collect();
+    let host_inputs = inputs.iter().map(|view| view.map(HostTensor::download).transpose());
+    let host_inputs = host_inputs.collect::<Result<Vec<_>>>()?;
     let judge = erased.judge(options, &host_inputs)?;
-    let layouts: Vec<_> = inputs.iter().map(|input| Some(input.layout())).collect();
+    let layouts: Vec<_> = inputs.iter().map(|input| input.as_ref().map(View::layout)).collect();
 
     for variant in variants(device, op) {
         let request = Request { options, variant: Some(variant) };
@@ -112,7 +122,7 @@ fn check(op: &str, options: &[Value], inputs: &[View<'_>], recipe: &Recipe) -> T
         let planned = erased.spec().tensors.iter().filter_map(|tensor| plan.output(tensor.name));
         let outputs = planned.map(|it| Window::new(device, it.dtype(), it.shape(), recipe));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let mut args: Vec<_> = inputs.iter().map(|input| Some(Arg::read(input))).collect();
+        let mut args: Vec<_> = inputs.iter().map(|input| input.map(Arg::read)).collect();
         for output in &mut outputs {
             args.push(Some(output.output()?));
         }
@@ -141,6 +151,115 @@ fn softmax_topk_meets_its_reference(device: &Device) -> Result<()> {
         let options = [k.into(), temperature.into(), output.into(), index_type.into()];
         let logits = Window::new(device, dtype, &shape, &of_logits)?;
         check("softmax_topk", &options, &[logits.view()?], &of_outputs)
+    });
+    Ok(())
+}
+
+fn sample_meets_its_reference(device: &Device) -> Result<()> {
+    let filters =
+        (select(&[0usize, 0, 1, 40, 200]), select(&[1.0f32, 0.9, 0.2]), select(&[0.0f32, 0.05]));
+    let options = (select(&[1.0f32, 0.0, 0.3, 5.0]), filters, any::<[usize; 2]>());
+    for_all((select(FLOATS), shapes(), options, [recipes(), recipes()]), |problem| {
+        let (dtype, shape, (temperature, (top_k, top_p, min_p), [seed, offset]), recipes) = problem;
+        let options = [
+            temperature.into(),
+            top_k.into(),
+            top_p.into(),
+            min_p.into(),
+            seed.into(),
+            offset.into(),
+            "i64".into(),
+        ];
+        let logits = Window::new(device, dtype, &shape, &recipes[0])?;
+        check("sample", &options, &[logits.view()?], &recipes[1])
+    });
+    Ok(())
+}
+
+fn topk_per_row_meets_its_reference(device: &Device) -> Result<()> {
+    let options =
+        (prop_oneof![1..40usize, 1..2500usize], any::<bool>(), select(&["index", "value", "any"]));
+    for_all((select(FLOATS), shapes(), options, [recipes(), recipes()]), |problem| {
+        let (dtype, shape, (k, is_relative, order), [of_scores, of_outputs]) = problem;
+        let options =
+            [k.into(), is_relative.into(), order.into(), true.into(), 1.into(), "i32".into()];
+        let scores = Window::new(device, dtype, &shape, &of_scores)?;
+        let ((&columns, leading), rng) =
+            (shape.split_last().unwrap(), &mut Rng::new(of_scores.seed));
+        let [starts, ends] = [-3, columns as i64 / 2].map(|least| {
+            let bounds =
+                (0..leading.iter().product()).map(|_| least + rng.below(columns / 2 + 6) as i64);
+            HostTensor::integers(DType::I32, leading, bounds).upload(device)
+        });
+        check(
+            "topk_per_row",
+            &options,
+            &[scores.view()?, starts?.view(), ends?.view()],
+            &of_outputs,
+        )
+    });
+    Ok(())
+}
+
+fn moe_gate_meets_its_reference(device: &Device) -> Result<()> {
+    let sizes =
+        (vec(1..4usize, 0..3), prop_oneof![Just(1), 1..12usize], 1..90usize, any::<[Index; 2]>());
+    let options = (select(&["softmax", "sigmoid"]), any::<[bool; 2]>(), 0..3usize);
+    for_all((select(FLOATS), sizes, options, [recipes(), recipes()]), |problem| {
+        let (dtype, (leading, groups, group_len, picks), options, [of_logits, of_outputs]) =
+            problem;
+        let (scoring, [is_renormalized, has_bias], shared) = options;
+        let (experts, kept) = (groups * group_len, 1 + picks[0].index(groups));
+        let k = 1 + picks[1].index((kept * group_len).min(12));
+        let options = [
+            k.into(),
+            scoring.into(),
+            is_renormalized.into(),
+            2.5.into(),
+            groups.into(),
+            kept.into(),
+            shared.into(),
+            "i32".into(),
+        ];
+        let logits = Window::new(device, dtype, &[leading, vec![experts]].concat(), &of_logits)?;
+        let bias = Window::new(
+            device,
+            DType::F32,
+            &[experts],
+            &Recipe { filling: Filling::Normal, ..of_logits },
+        )?;
+        let inputs = [logits.view()?, bias.view()?];
+        check("moe_gate", &options, &inputs[..1 + usize::from(has_bias)], &of_outputs)
+    });
+    Ok(())
+}
+
+fn gated_rmsnorm_quant_meets_its_reference(device: &Device) -> Result<()> {
+    let sizes = (vec(1..4usize, 0..3), 1..6usize, select(&[1usize, 7, 16, 32, 80, 128]));
+    let options = (select(&["e4m3fn", "e4m3fnuz"]), any::<bool>(), select(&["none", "pow2"]));
+    for_all((select(FLOATS), sizes, options, [recipes(), recipes(), recipes()]), |problem| {
+        let (dtype, (leading, groups, group), (format, is_transposed, rounding), recipes) = problem;
+        let options = [
+            1e-6.into(),
+            group.into(),
+            format.into(),
+            Value::Unset,
+            is_transposed.into(),
+            rounding.into(),
+        ];
+        // Any bits would overflow f32, in which the squares are summed.
+        let [of_x, of_z, of_outputs] = recipes.map(|it| match it.filling {
+            Filling::AnyBits => Recipe { filling: Filling::Normal, ..it },
+            _ => it,
+        });
+        let (head, shape) = ([groups * group], [leading, vec![groups * group]].concat());
+        let (x, z) = (
+            Window::new(device, dtype, &shape, &of_x)?,
+            Window::new(device, dtype, &shape, &of_z)?,
+        );
+        let weight =
+            Window::new(device, dtype, &head, &Recipe { filling: Filling::Normal, ..of_outputs })?;
+        check("gated_rmsnorm_quant", &options, &[x.view()?, z.view()?, weight.view()?], &of_outputs)
     });
     Ok(())
 }

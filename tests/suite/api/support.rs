@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use lanefuse::internals::Rng;
-use lanefuse::{Add, DType, Device, Error, Layout, Result, SoftmaxTopK, Tensor};
+use lanefuse::{Add, DType, Device, Element, Error, Layout, Result, SoftmaxTopK, Tensor};
 use lanefuse_tests::variants;
 
 /// Enough for a GPU to split a row between blocks, and so to use its scratch.
@@ -67,7 +67,24 @@ pub fn op_with_scratch(device: &Device, k: usize) -> Result<SoftmaxTopK> {
     Ok(found.expect("some variant needs scratch"))
 }
 
+/// What `run` gives with each of the op's variants that accepts the problem, which the baseline must.
+pub fn with_each_variant<T>(
+    device: &Device,
+    op: &str,
+    mut run: impl FnMut(&'static str) -> Result<T>,
+) -> Result<Vec<(&'static str, T)>> {
+    let outcomes = variants(device, op).into_iter().filter_map(|variant| match run(variant) {
+        Err(Error::VariantRejected { .. }) if variant != "baseline" => None,
+        outcome => Some(outcome.map(|it| (variant, it))),
+    });
+    outcomes.collect()
+}
+
 pub fn vector(device: &Device, values: &[f32]) -> Result<Tensor> {
+    vector_of(device, values)
+}
+
+pub fn vector_of<T: Element>(device: &Device, values: &[T]) -> Result<Tensor> {
     Tensor::from_slice(device, values, [values.len()])
 }
 

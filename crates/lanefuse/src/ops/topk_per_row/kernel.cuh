@@ -21,8 +21,9 @@ constexpr u32 CLUSTER_BLOCKS = 8;
 constexpr u32 BASELINE_THREADS = 1024;
 // Elements in flight for each thread: many to stream a row, fewer to be through a part quickly.
 template <class T>
-constexpr u32 ROW_ELEMENTS = sizeof(T) == 4 ? 28 : 16;
+constexpr u32 ROW_ELEMENTS = sizeof(T) == 4 ? 24 : 16;
 constexpr u32 PART_ELEMENTS = 16;
+constexpr u32 ABREAST = 4;
 
 enum class Order : u32 { INDEX, VALUE, ANY };
 
@@ -110,19 +111,22 @@ struct Shared {
 
 // Replaces the candidates with the k best of them, in no fixed order.
 LF_DEVICE void choose(Shared& shared, u32 count, u32 k) {
-    Entry entries[CAPACITY / THREADS];
-    LF_UNROLL
-    for (u32 turn = 0; turn < CAPACITY / THREADS; ++turn) {
-        const u32 at = turn * THREADS + thread_index();
-        const Candidate candidate = shared.list.candidates[at];
-        entries[turn] = at < count ? entry(candidate.value, candidate.column) : ABSENT;
-    }
-    const auto for_each = [&entries, count](auto visit) {
+    // With a branch for each entry, a thread would wait for one before it began the next.
+    const auto for_each_turn = [count](auto take) {
         LF_UNROLL
         for (u32 turn = 0; turn < CAPACITY / THREADS; ++turn) {
-            if (turn * THREADS >= count) break;
-            visit(entries[turn]);
+            if (turn % ABREAST == 0 && turn * THREADS >= count) break;
+            take(turn);
         }
+    };
+    Entry entries[CAPACITY / THREADS];
+    for_each_turn([&](u32 turn) {
+        const u32 at = turn * THREADS + thread_index(), if_listed = -u32(at < count);
+        const Candidate candidate = shared.list.candidates[at];
+        entries[turn] = lowest_with(key_of(candidate.value) & if_listed) | ~candidate.column;
+    });
+    const auto for_each = [&](auto visit) {
+        for_each_turn([&](u32 turn) { visit(entries[turn]); });
     };
     if (thread_index() == 0) shared.chosen_count = 0;
     const Entry floor = exact_floor<THREADS>(shared.selection, for_each, k);

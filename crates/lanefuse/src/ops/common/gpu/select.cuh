@@ -26,9 +26,10 @@ struct Selection {
     static constexpr u32 DIGITS = 1 << DIGIT_BITS;
     static constexpr u32 FEW = 64;
 
-    u32 counts[DIGITS];
-    u32 least_of_wave[MAX_WAVES];
-    u32 greatest_of_wave[MAX_WAVES];
+    // Each lane has one more, for what is not to be counted: that is cheaper than a branch.
+    u32 counts[DIGITS + WAVE];
+    u32 from_low_of_wave[MAX_WAVES];
+    u32 from_high_of_wave[MAX_WAVES];
     BlockSum<u32> sum;
     Contenders contenders;
     Entry few[FEW];
@@ -40,24 +41,26 @@ struct Selection {
 // Cuts the range to the least and the greatest word in it, and clears the counts.
 template <u32 THREADS, class ForEach>
 LF_DEVICE Contenders tighten(Selection& shared, ForEach for_each_word, Contenders range) {
-    u32 least = ~0u, greatest = 0;
+    // The words' distances from each end. Those outside wrap around, and so are never the nearest.
+    u32 from_low = ~0u, from_high = ~0u;
     for_each_word([&](u32 word) {
-        if (!range.include(word)) return;
-        least = smaller(least, word);
-        greatest = larger(greatest, word);
+        const u32 offset = word - range.low;
+        from_low = smaller(from_low, offset);
+        from_high = smaller(from_high, range.span - offset);
     });
-    least = wave_min(least);
-    greatest = wave_max(greatest);
+    from_low = wave_min(from_low);
+    from_high = wave_min(from_high);
     if (lane_index() == 0) {
-        shared.least_of_wave[wave_index()] = least;
-        shared.greatest_of_wave[wave_index()] = greatest;
+        shared.from_low_of_wave[wave_index()] = from_low;
+        shared.from_high_of_wave[wave_index()] = from_high;
     }
     LF_UNROLL
     for (u32 at = 0; at < Selection::DIGITS; at += THREADS) shared.counts[at + thread_index()] = 0;
     block_sync();
     const u32 wave = lane_index() % (THREADS / WAVE);
-    range.low = wave_min(shared.least_of_wave[wave]);
-    range.span = wave_max(shared.greatest_of_wave[wave]) - range.low;
+    from_low = wave_min(shared.from_low_of_wave[wave]);
+    range.low += from_low;
+    range.span -= from_low + wave_min(shared.from_high_of_wave[wave]);
     return range;
 }
 
@@ -66,7 +69,9 @@ template <u32 THREADS, class ForEach>
 LF_DEVICE Contenders decide_digit(Selection& shared, ForEach for_each_word, Contenders range) {
     const u32 shift = bit_length(range.span >> Selection::DIGIT_BITS);
     for_each_word([&](u32 word) {
-        if (range.include(word)) atomic_add(&shared.counts[(word - range.low) >> shift], 1u);
+        const u32 digit = (word - range.low) >> shift;
+        atomic_add(&shared.counts[range.include(word) ? digit : Selection::DIGITS + lane_index()],
+                   1u);
     });
     block_sync();
 
@@ -103,7 +108,8 @@ LF_DEVICE Contenders narrow(Selection& shared, ForEach for_each_word, u32 wanted
     return range;
 }
 
-// A floor that exactly k entries reach. At least k must be real, and the others ABSENT.
+// A floor that exactly k entries reach. At least k must be real, and the others
+// have a key of 0.
 template <u32 THREADS, class ForEach>
 LF_DEVICE Entry exact_floor(Selection& shared, ForEach for_each, u32 k) {
     if (thread_index() == 0) shared.few_count = 0;

@@ -64,8 +64,9 @@ struct Sample {
             for (u32 load = 0; load < LOADS; ++load)
                 values[load] = to_f32(window.row[column(load)]);
             LF_UNROLL
+            for (f32 value : values) best = max_number(best, value);
+            LF_UNROLL
             for (u32 load = 0; load < LOADS; ++load) {
-                best = max_number(best, values[load]);
                 if (values[load] == best || best != best) best_column = column(load);
             }
         }
