@@ -49,44 +49,44 @@ fn allocate(address: *mut usize, bytes: usize) -> i32 {
 
 /// Each function declares only the leading arguments that it uses, which the C ABI allows.
 macro_rules! export {
-    ($($($name:ident)|+ $arguments:tt => $status:expr;)*) => {$($(
+    ($($($name:ident)|+: $arguments:tt => $status:expr;)*) => {$($(
         #[unsafe(no_mangle)]
         extern "C" fn $name $arguments -> i32 { $status }
     )+)*};
 }
 
 export! {
-    cuInit() => setting("STAND_IN_INIT_STATUS", SUCCESS);
-    cuDriverGetVersion(version: *mut i32) => give(version, setting("STAND_IN_DRIVER", 13_000));
-    cuGetErrorString(_status: i32, to: *mut *const c_char) => give(to, c"as planned".as_ptr());
+    cuInit: () => setting("STAND_IN_INIT_STATUS", SUCCESS);
+    cuDriverGetVersion: (version: *mut i32) => give(version, setting("STAND_IN_DRIVER", 13_000));
+    cuGetErrorString: (_status: i32, to: *mut *const c_char) => give(to, c"as planned".as_ptr());
 
-    cuDeviceGetCount(count: *mut i32) => give(count, 1);
-    cuDeviceGet(device: *mut i32) => give(device, 0);
-    cuDeviceGetName(name: *mut [u8; 9]) => give(name, *b"Stand-in\0");
-    cuDeviceTotalMem_v2(bytes: *mut usize) => give(bytes, TOTAL_BYTES);
-    cuDeviceGetAttribute(value: *mut i32, attribute: i32) => give(value, match attribute {
+    cuDeviceGetCount: (count: *mut i32) => give(count, 1);
+    cuDeviceGet: (device: *mut i32) => give(device, 0);
+    cuDeviceGetName: (name: *mut [u8; 9]) => give(name, *b"Stand-in\0");
+    cuDeviceTotalMem_v2: (bytes: *mut usize) => give(bytes, TOTAL_BYTES);
+    cuDeviceGetAttribute: (value: *mut i32, attribute: i32) => give(value, match attribute {
         COMPUTE_CAPABILITY_MAJOR => setting("STAND_IN_CAPABILITY", 90) / 10,
         COMPUTE_CAPABILITY_MINOR => setting("STAND_IN_CAPABILITY", 90) % 10,
         MEMORY_POOLS_SUPPORTED => setting("STAND_IN_POOLS", 1),
         _ => 8,
     });
 
-    cuDevicePrimaryCtxRetain(context: *mut usize) => give(context, HANDLE);
-    cuCtxGetCurrent(context: *mut usize) => give(context, CONTEXT.get());
-    cuCtxPushCurrent_v2(context: usize) => { CONTEXT.set(context); SUCCESS };
-    cuCtxPopCurrent_v2(context: *mut usize) => give(context, CONTEXT.take());
+    cuDevicePrimaryCtxRetain: (context: *mut usize) => give(context, HANDLE);
+    cuCtxGetCurrent: (context: *mut usize) => give(context, CONTEXT.get());
+    cuCtxPushCurrent_v2: (context: usize) => { CONTEXT.set(context); SUCCESS };
+    cuCtxPopCurrent_v2: (context: *mut usize) => give(context, CONTEXT.take());
 
-    cuMemAlloc_v2 | cuMemAllocFromPoolAsync(to: *mut usize, bytes: usize) => allocate(to, bytes);
-    cuMemPoolCreate | cuStreamCreate | cuEventCreate(to: *mut usize) => give(to, HANDLE);
+    cuMemAlloc_v2 | cuMemAllocFromPoolAsync: (to: *mut usize, bytes: usize) => allocate(to, bytes);
+    cuMemPoolCreate | cuStreamCreate | cuEventCreate: (to: *mut usize) => give(to, HANDLE);
 
     // An image is the number of its format and then its source, and serves as its module's handle.
-    cuModuleLoadData(module: *mut *const String, image: *const c_char) => {
+    cuModuleLoadData: (module: *mut *const String, image: *const c_char) => {
         match text(image).strip_prefix(&format!("{}\n", setting("STAND_IN_FORMAT", 1))) {
             Some(source) => give(module, Box::leak(Box::new(source.to_owned()))) | in_context(),
             None => INVALID_IMAGE,
         }
     };
-    cuModuleGetFunction(function: *mut usize, module: &String, name: *const c_char) => {
+    cuModuleGetFunction: (function: *mut usize, module: &String, name: *const c_char) => {
         if module.contains(text(name)) { give(function, HANDLE) } else { NOT_FOUND }
     };
 
@@ -95,10 +95,10 @@ export! {
     | cuEventDestroy_v2 | cuEventElapsedTime | cuEventRecord | cuEventSynchronize
     | cuGraphDestroy | cuGraphExecDestroy | cuGraphInstantiateWithFlags
     | cuStreamBeginCapture_v2 | cuStreamDestroy_v2 | cuStreamEndCapture | cuStreamIsCapturing
-    | cuStreamSynchronize | cuStreamWaitEvent() => in_context();
+    | cuStreamSynchronize | cuStreamWaitEvent: () => in_context();
 }
 
 #[cfg(not(incomplete))]
 export! {
-    cuGraphLaunch() => in_context();
+    cuGraphLaunch: () => in_context();
 }

@@ -130,11 +130,21 @@ impl Pool {
 
 /// If the system refuses a thread, the others take its share.
 fn spawn_workers() -> Vec<Thread> {
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
     let spawn = |thread| {
+        let serve = move || {
+            STARTED.fetch_add(1, Release);
+            POOL.serve(thread)
+        };
         let builder = thread::Builder::new().name(format!("lanefuse-{thread}"));
-        builder.spawn(move || POOL.serve(thread)).ok().map(|handle| handle.thread().clone())
+        builder.spawn(serve).ok().map(|handle| handle.thread().clone())
     };
-    (1..thread_count()).map_while(spawn).collect()
+    let workers: Vec<_> = (1..thread_count()).map_while(spawn).collect();
+    // A thread allocates as it starts, which must not fall into a later call.
+    while STARTED.load(Acquire) < workers.len() {
+        thread::yield_now();
+    }
+    workers
 }
 
 /// Spins at first, then gives the core away in case the thread that is awaited needs it.

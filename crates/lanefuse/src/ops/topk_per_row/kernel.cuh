@@ -21,9 +21,9 @@ constexpr u32 CLUSTER_BLOCKS = 8;
 constexpr u32 BASELINE_THREADS = 1024;
 // Elements in flight for each thread: many to stream a row, fewer to be through a part quickly.
 template <class T>
-constexpr u32 ROW_ELEMENTS = sizeof(T) == 4 ? 24 : 16;
+constexpr u32 ROW_ELEMENTS = sizeof(T) == 4 ? 32 : 16;
 constexpr u32 PART_ELEMENTS = 16;
-constexpr u32 ABREAST = 4;
+constexpr u32 ABREAST = 2;
 
 enum class Order : u32 { INDEX, VALUE, ANY };
 
