@@ -3,7 +3,8 @@
 #pragma once
 
 #define LF_DEVICE __attribute__((device, always_inline)) inline
-#define LF_COLD __attribute__((device, noinline))
+// A real call would save registers in scratch memory, which every wave must then be given.
+#define LF_COLD LF_DEVICE
 #define LF_SHARED __attribute__((shared))
 #define LF_UNROLL _Pragma("unroll")
 #define LF_NO_UNROLL _Pragma("unroll 1")
@@ -53,11 +54,12 @@ static_assert(WAVE == 32, "an RDNA wave has 32 lanes");
 
 namespace detail {
 
-// AMD states occupancy in waves on each of a multiprocessor's four SIMD units.
+// AMD states occupancy in waves on each of a multiprocessor's four SIMD units. Its shared
+// memory holds fewer blocks than NVIDIA's, so registers are limited for only half as many.
 constexpr u32 waves_per_simd(u32 threads, u32 blocks) {
     constexpr u32 SIMD_UNITS = 4;
     constexpr u32 MOST = WAVE == 64 ? 8 : 16;
-    const u32 waves = (threads + WAVE - 1) / WAVE * blocks;
+    const u32 waves = (threads + WAVE - 1) / WAVE * ((blocks + 1) / 2);
     const u32 wanted = (waves + SIMD_UNITS - 1) / SIMD_UNITS;
     return wanted < MOST ? wanted : MOST;
 }

@@ -24,7 +24,6 @@ pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, mut x: [S::Vector; N]) -> [
 }
 
 /// A minimax fit of 2^x within 1/2 of zero, highest power first. Its relative error is under 3e-6.
-#[expect(clippy::approx_constant, reason = "the best fit is not ln 2")]
 pub(crate) const ROUGH_FIT: [f32; 5] =
     [0.009_582_853, 0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0];
 

@@ -39,16 +39,7 @@ unsafe fn baseline(problem: &Problem, operands: &Operands) {
     let job = Selection::new(problem, operands);
     // SAFETY: the operands are valid, a task has its row to itself, and a thread its room.
     pool::for_each(problem.rows, &|row, thread| unsafe {
-        with_float!(problem.dtype, T => {
-            let window = job.window(row);
-            let scores = job.scores::<T>(row)[window.clone()].iter().map(|&score| f32::from(score));
-            let best = match problem.k.min(window.len()) {
-                0 => &mut [],
-                k => select_plainly(scores, window.start, k, &mut job.rooms(thread, 1)[..2 * k]),
-            };
-            best.sort_unstable_by_key(|entry| entry.index());
-            job.write::<T>(row, best);
-        });
+        with_float!(problem.dtype, T => job.select_plainly::<T>(row, thread));
     });
 }
 
@@ -120,6 +111,20 @@ impl Selection {
         let window = unsafe { self.window(row) };
         let start = |part: usize| window.start + part * window.len() / self.parts;
         start(part)..start(part + 1)
+    }
+
+    unsafe fn select_plainly<T: Float>(&self, row: usize, thread: usize) {
+        // SAFETY: the caller vouches for the row and the thread's room.
+        unsafe {
+            let (window, room) = (self.window(row), self.rooms(thread, 1));
+            let scores = self.scores::<T>(row)[window.clone()].iter().map(|&score| score.into());
+            let best = match self.problem.k.min(window.len()) {
+                0 => &mut [],
+                k => select_plainly(scores, window.start, k, &mut room[..2 * k]),
+            };
+            best.sort_unstable_by_key(|entry| entry.index());
+            self.write::<T>(row, best);
+        }
     }
 
     /// Each part has left its best at the start of its room.

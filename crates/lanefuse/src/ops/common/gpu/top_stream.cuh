@@ -196,6 +196,7 @@ LF_DEVICE u32 collect(Stash& stash, Ranking& ranking, const Span<T>& span, u32 k
         }
     }
 
+    if (span.vector_count == 0) block_sync();  // All must see the count.
     if (has_loose) {
         observer.expect(to_f32(loose));
         observer.see(to_f32(loose));
@@ -208,7 +209,7 @@ LF_DEVICE u32 collect(Stash& stash, Ranking& ranking, const Span<T>& span, u32 k
 template <class T>
 LF_DEVICE void rank(Stash& stash, Ranking& ranking, const Span<T>& span, u32 bound, u32 k,
                     Entry* best) {
-    const u32 stashed = span.vector_count == 0 ? 0 : stash.count * PER_VECTOR<T>;
+    const u32 stashed = stash.count * PER_VECTOR<T>;
     const auto entry_at = [&stash, stashed, first_column = span.first_column](u32 at) {
         if (at >= stashed) return stash.loose[at - stashed];
         const u32 offset = stash.positions[at / PER_VECTOR<T>] * PER_VECTOR<T> + at % PER_VECTOR<T>;
