@@ -36,7 +36,7 @@ use crate::tensor::{Device, Tensor, View, ViewMut};
     "top_p_sampling_from_probs",
     "min_p_sampling_from_probs"
 ))]
-#[doc(alias("sampling_from_logits", "TopKTopPSampler", "mixed_sample", "greedy_sample"))]
+#[doc(alias("TopKTopPSampler"))]
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Sample<'a> {

@@ -27,7 +27,7 @@ use crate::tensor::{Device, Tensor, View, ViewMut};
 /// # Ok::<(), lanefuse::Error>(())
 /// ```
 #[doc(alias("topk_per_row", "top_k_per_row_prefill", "top_k_per_row_decode"))]
-#[doc(alias("cooperative_topk", "fast_topk", "top_k"))]
+#[doc(alias("cooperative_topk", "persistent_topk", "fast_topk_v2", "top_k"))]
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct TopKPerRow<'a> {
