@@ -14,12 +14,32 @@ ROWS = {"cuda": [1, 64, 4096], "cpu": [1, 64]}
 CHECKED_ROWS = 64
 
 
-def draw(best_first: Tensor, tokens: Tensor) -> Tensors:
-    probs = best_first.softmax(-1)
-    kept = probs.masked_fill(probs.cumsum(-1) - probs >= TOP_P, 0)
+def race(probs: Tensor, through: Tensor, tokens: Tensor) -> Tensors:
+    kept = probs.masked_fill(through - probs >= TOP_P, 0)
     # Unlike torch.multinomial, this does not wait for the device.
     place = (kept / torch.empty_like(kept).exponential_()).argmax(-1, keepdim=True)
     return [tokens.gather(-1, place)]
+
+
+def draw(best_first: Tensor, tokens: Tensor) -> Tensors:
+    probs = best_first.softmax(-1)
+    return race(probs, probs.cumsum(-1), tokens)
+
+
+def sorted_probs(logits: Tensor) -> Tensors:
+    best_first, tokens = logits.sort(descending=True)
+    return best_first.softmax(-1), tokens
+
+
+def compiled_around_cumsum() -> Call:
+    """PyTorch 2.11 fails to compile the whole when a few long rows make it split the sum."""
+    before, after = compiled(sorted_probs), compiled(race)
+
+    def call(logits: Tensor) -> Tensors:
+        probs, tokens = before(logits)
+        return after(probs, probs.cumsum(-1), tokens)
+
+    return call
 
 
 def with_top_k(logits: Tensor) -> Tensors:
@@ -44,6 +64,8 @@ def problem(setup: Setup, top_k: int, rows: int, vocabulary: int) -> Problem:
     peers = [Peer("torch", lambda: sample)]
     if setup.compile:
         peers.append(Peer("torch.compile", lambda: compiled(sample), is_rehearsed=True))
+    if setup.compile and not top_k:
+        peers.append(Peer("torch.compile but cumsum", compiled_around_cumsum, is_rehearsed=True))
 
     def make_inputs() -> Tensors:
         return [torch.randn(rows, vocabulary, device=setup.device).mul_(3)]

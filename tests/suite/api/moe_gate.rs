@@ -73,8 +73,8 @@ fn real_routers_take_a_tuned_variant(device: &Device) -> Result<()> {
         for (experts, k) in [(48, 8), (60, 4), (384, 8), (512, 10), (1023, 32), (1024, 32)] {
             assert_ne!(variant(MoeGate::new(k), [tokens, experts])?, "baseline");
         }
-        for (experts, kept) in [(256, 4), (160, 3)] {
-            assert_ne!(variant(sigmoid(8).groups(8, kept), [tokens, experts])?, "baseline");
+        for (experts, groups, kept) in [(256, 8, 4), (160, 8, 3), (256, 64, 8), (960, 3, 1)] {
+            assert_ne!(variant(sigmoid(8).groups(groups, kept), [tokens, experts])?, "baseline");
         }
     }
     Ok(())

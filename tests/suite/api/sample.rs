@@ -135,5 +135,13 @@ fn wrong_settings_are_named(device: &Device) -> Result<()> {
     assert_error(Sample::new().top_ps(&two).run(&logits), &["top_p", "[3]", "[2]"]);
     assert_error(Sample::new().seeds(&two).run(&logits), &["seed", "u64", "f32"]);
     assert_error(Sample::new().run(&counting(device, [3, 0])?), &["logits", "one column"]);
+
+    let mut tokens = Tensor::zeros(device, DType::I32, [3])?;
+    let mut valid = Tensor::zeros(device, DType::U8, [3])?;
+    assert_error(
+        Sample::new().logprob(true).run_into(&logits, &mut tokens, &mut valid, None),
+        &["logprob", "none"],
+    );
+    assert_eq!(Sample::new().plan(device, logits.layout())?.output("logprob"), None);
     Ok(())
 }

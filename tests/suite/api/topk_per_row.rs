@@ -79,5 +79,7 @@ fn wrong_windows_are_named(device: &Device) -> Result<()> {
     assert_error(op().starts(&scores).run(&scores), &["starts", "i32", "f32"]);
     assert_error(op().seq_lens(&two, 2).run(&scores), &["seq_lens", "every 2 of 6 rows"]);
     assert_error(op().seq_lens(&two, 3).ends(&vector_of(device, &[1])?).run(&scores), &["both"]);
+    let mut indices = Tensor::zeros(device, DType::I32, [6, 2])?;
+    assert_error(op().values(true).run_into(&scores, &mut indices, None), &["values", "none"]);
     Ok(())
 }

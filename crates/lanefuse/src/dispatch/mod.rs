@@ -12,6 +12,7 @@ pub use plan::Plan;
 pub(crate) use plan::{plan, prepare};
 pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};
 pub(crate) use spec::{Options, flag_option, index_type_option};
+pub(crate) use validate::expect_if_asked;
 #[cfg(feature = "internals")]
 pub(crate) use validate::problem;
 pub(crate) use variant::{Operands, Variant};

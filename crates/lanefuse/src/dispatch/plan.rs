@@ -36,6 +36,11 @@ impl Plan {
         self.outputs.iter().find(|(output, _)| *output == name).map(|(_, layout)| layout)
     }
 
+    pub(crate) fn without(mut self, name: &str) -> Self {
+        self.outputs.retain(|&(output, _)| output != name);
+        self
+    }
+
     /// The size of a buffer for [`Device::with_scratch`]. From `prepare`, it also serves all smaller
     /// problems, some of which take a variant that needs more.
     pub fn scratch_bytes(&self) -> usize {

@@ -3,7 +3,7 @@
 use super::{Arg, Inputs, Op, Options, Role, Spec, TensorSpec, Value};
 use crate::error::Result;
 use crate::layout::{DType, Layout, share_bytes};
-use crate::tensor::{Device, Owner};
+use crate::tensor::{Device, Owner, ViewMut};
 
 /// Kernels count rows in 32 bits. Elements and offsets have no such limit.
 const MAX_ROWS: usize = i32::MAX as usize;
@@ -36,6 +36,16 @@ fn check_inputs(spec: &Spec, inputs: &Inputs<'_>) -> Result<()> {
         check_rows(spec, tensor, layout)?;
     }
     Ok(())
+}
+
+/// Refuses a call that leaves out an optional output which its builder asks for.
+pub(crate) fn expect_if_asked<O: Op>(
+    slot: usize,
+    is_asked: bool,
+    given: &Option<ViewMut<'_>>,
+) -> Result<()> {
+    let tensor = TensorSpec { optional: !is_asked, ..O::SPEC.tensors[slot] };
+    present(O::SPEC, &tensor, given.as_ref()).map(drop)
 }
 
 fn present<T>(spec: &Spec, tensor: &TensorSpec, given: Option<T>) -> Result<Option<T>> {

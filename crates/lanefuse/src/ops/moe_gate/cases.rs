@@ -127,7 +127,8 @@ fn edges() -> impl Iterator<Item = Case> {
     let plains = plains.into_iter().chain([(257, 8), (385, 2), (513, 8), (1024, 32), (1025, 3)]);
     let grouped = [(8, 2, 8, 2), (60, 8, 3, 2), (64, 8, 8, 1), (90, 9, 9, 4), (128, 8, 4, 3)];
     let grouped = grouped.into_iter().chain([(96, 6, 32, 2), (99, 6, 33, 5), (384, 8, 2, 1)]);
-    let grouped = grouped.chain([(512, 8, 16, 4), (1024, 32, 4, 2), (1020, 8, 3, 1)]);
+    let grouped =
+        grouped.chain([(512, 8, 16, 4), (1024, 32, 4, 2), (1020, 8, 3, 1), (256, 8, 256, 9)]);
     let routers = (plains.map(|(experts, k)| plain(experts, k)))
         .chain(grouped.map(|(experts, k, groups, kept)| plain(experts, k).grouped(groups, kept)));
     routers.enumerate().map(|(turn, router)| {
@@ -176,7 +177,13 @@ impl Checked for MoeGateOp {
             |router: Router| [1, 128, 2048, 16_384].map(|tokens| router.repeated(F32, tokens));
         let ends = |router: Router| [1, 16_384].map(|tokens| router.repeated(BF16, tokens));
         let targets = [plain(48, 8), plain(128, 8), DEEPSEEK_V3].into_iter().flat_map(sizes);
-        targets.chain([DEEPSEEK_V2, KIMI_K2, QWEN3_NEXT].into_iter().flat_map(ends)).collect()
+        targets
+            .chain(
+                [DEEPSEEK_V2, KIMI_K2, QWEN3_NEXT, DEEPSEEK_V3.grouped(64, 8)]
+                    .into_iter()
+                    .flat_map(ends),
+            )
+            .collect()
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

@@ -32,6 +32,19 @@ static SOURCE: Source = Source {
     ],
 };
 
+/// As in the kernels.
+#[derive(Clone, Copy, PartialEq)]
+#[expect(
+    non_camel_case_types,
+    clippy::upper_case_acronyms,
+    reason = "the names are pasted into C++"
+)]
+enum Groups {
+    NONE,
+    IN_LANES,
+    ANY,
+}
+
 /// How a kernel holds a token.
 #[derive(Clone, Copy)]
 struct Shape {
@@ -44,8 +57,11 @@ impl Shape {
         self.lanes / problem.groups.next_power_of_two()
     }
 
-    fn holds(self, problem: &Problem) -> bool {
-        self.group_lanes(problem) * self.per_lane >= problem.group_len()
+    fn holds(self, problem: &Problem, groups: Groups) -> bool {
+        match groups {
+            Groups::IN_LANES => self.group_lanes(problem) * self.per_lane >= problem.group_len(),
+            _ => self.lanes * self.per_lane >= problem.experts,
+        }
     }
 }
 
@@ -53,7 +69,7 @@ impl Shape {
 struct Family {
     shapes: &'static [Shape],
     kernels: &'static [Kernel],
-    is_grouped: bool,
+    groups: Groups,
     max_k: usize,
     needs: &'static str,
 }
@@ -61,16 +77,16 @@ struct Family {
 /// Each shape is its lanes, the experts in a lane, and how many of those the lane sorts.
 macro_rules! variant {
     (
-        $name:literal, $about:literal, grouped: $is_grouped:literal, max_k: $max_k:literal,
+        $name:literal, $about:literal, groups: $groups:ident, max_k: $max_k:literal,
         shapes: [$(($lanes:literal, $per_lane:literal, $depth:literal)),*], needs: $needs:literal
     ) => {{
         const KERNEL: Kernel = Kernel::new::<Params>(&SOURCE, "moe_gate::route", THREADS as u32);
         static KERNELS: &[Kernel] =
-            &[$(KERNEL.arguments(concat!($lanes, ", ", $per_lane, ", ", $depth, ", ", $is_grouped))),*];
+            &[$(KERNEL.arguments(concat!($lanes, ", ", $per_lane, ", ", $depth, ", moe_gate::Groups::", stringify!($groups)))),*];
         static FAMILY: Family = Family {
             shapes: &[$(Shape { lanes: $lanes, per_lane: $per_lane }),*],
             kernels: KERNELS,
-            is_grouped: $is_grouped,
+            groups: Groups::$groups,
             max_k: $max_k,
             needs: $needs,
         };
@@ -83,27 +99,33 @@ macro_rules! variant {
 }
 
 pub(super) const WAVE: Variant<Problem> = variant! {
-    "wave", "32 lanes hold a token; for few tokens", grouped: false, max_k: 32,
+    "wave", "32 lanes hold a token; for few tokens", groups: NONE, max_k: 32,
     shapes: [(32, 4, 4), (32, 8, 8), (32, 12, 12), (32, 16, 16), (32, 32, 32)],
     needs: "no groups, k of at most 32 and at most 1024 experts"
 };
 
 pub(super) const TEAM: Variant<Problem> = variant! {
-    "team", "8 or 16 lanes hold a token; for many tokens", grouped: false, max_k: 8,
+    "team", "8 or 16 lanes hold a token; for many tokens", groups: NONE, max_k: 8,
     shapes: [(8, 8, 8), (8, 16, 8), (16, 16, 8), (16, 24, 8)],
     needs: "no groups, k of at most 8 and at most 384 experts"
 };
 
 pub(super) const GROUPED_WAVE: Variant<Problem> = variant! {
-    "grouped_wave", "32 lanes hold a token, a few for each group", grouped: true, max_k: 32,
+    "grouped_wave", "32 lanes hold a token, a few for each group", groups: IN_LANES, max_k: 32,
     shapes: [(32, 8, 8), (32, 16, 16), (32, 32, 32)],
     needs: "k of at most 32, and groups that fit a power of two of 32 lanes with 32 experts each"
 };
 
 pub(super) const GROUPED_TEAM: Variant<Problem> = variant! {
-    "grouped_team", "8 or 16 lanes do, for many tokens", grouped: true, max_k: 8,
+    "grouped_team", "8 or 16 lanes do, for many tokens", groups: IN_LANES, max_k: 8,
     shapes: [(8, 8, 8), (8, 24, 8), (16, 16, 8)],
     needs: "k of at most 8, and groups that fit a power of two of 16 lanes with 16 experts each"
+};
+
+pub(super) const ANY_GROUPS: Variant<Problem> = variant! {
+    "any_groups", "32 lanes hold a token, and rank its groups apart", groups: ANY, max_k: 32,
+    shapes: [(32, 8, 8), (32, 32, 32)],
+    needs: "groups, k of at most 32 and at most 1024 experts"
 };
 
 static BASELINE_KERNELS: [Kernel; 1] =
@@ -123,9 +145,10 @@ pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static 
 
 impl Family {
     fn fit(&self, problem: &Problem) -> Result<(Shape, &'static Kernel), &'static str> {
-        let suits = self.is_grouped == (problem.groups > 1) && problem.k <= self.max_k;
+        let suits =
+            (self.groups == Groups::NONE) == (problem.groups == 1) && problem.k <= self.max_k;
         let mut members = self.shapes.iter().copied().zip(self.kernels);
-        members.find(|(shape, _)| suits && shape.holds(problem)).ok_or(self.needs)
+        members.find(|(shape, _)| suits && shape.holds(problem, self.groups)).ok_or(self.needs)
     }
 
     unsafe fn launch(
@@ -135,7 +158,7 @@ impl Family {
         launcher: &Launcher<'_>,
     ) -> Result<()> {
         let (shape, kernel) = self.fit(problem).expect("the variant accepted the problem");
-        let group_lanes_log2 = shape.group_lanes(problem).ilog2();
+        let group_lanes_log2 = shape.group_lanes(problem).max(1).ilog2();
         let params = |first_block| Params {
             first_block,
             group_lanes_log2,

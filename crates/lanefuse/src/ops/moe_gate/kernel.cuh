@@ -1,5 +1,5 @@
 // moe_gate. In the tuned kernels a run of lanes holds a token, each lane N consecutive experts as
-// integer keys in registers. There is no shared memory and no barrier.
+// integer keys in registers. There is no block barrier.
 //
 // Each lane sorts its own keys with a network, and in each of k rounds the lane with the greatest
 // head gives that up. With few tokens latency bounds this, and 32 lanes share a token. With many it
@@ -22,6 +22,9 @@ constexpr f32 LEAST_TOTAL = 1e-30f;
 
 // A template argument would triple the kernels, to save a branch around the loads.
 enum class Type : u32 { F32, F16, BF16 };
+
+// Each group has its own run of lanes where that fits. Any other grouping is worked out apart.
+enum class Groups { NONE, IN_LANES, ANY };
 
 // The host's structs document the fields.
 struct Params {
@@ -123,7 +126,8 @@ struct Share {
                   group = IS_GROUPED ? lane >> p.group_lanes_log2 : 0;
         const u32 skipped = (lane - (IS_GROUPED ? group << p.group_lanes_log2 : 0)) * N;
         first = group * p.group_len + skipped;
-        count = group < p.groups && skipped < p.group_len ? p.group_len - skipped : 0;
+        const u32 len = IS_GROUPED ? p.group_len : p.experts;
+        count = group < p.groups && skipped < len ? len - skipped : 0;
     }
 
     // Experts that do not exist get -inf.
@@ -205,6 +209,37 @@ LF_DEVICE bool stays(const Params& p, Leaders own) {
     return ahead < p.kept_groups;
 }
 
+// Clears the keys of the experts whose groups do not stay, by way of the run's own shared memory.
+template <u32 LANES, u32 N>
+LF_DEVICE void drop_groups(const Params& p, u32 (&keys)[N]) {
+    LF_SHARED u32 rooms[THREADS / LANES][2][LANES * N];
+    auto& [of_expert, of_group] = rooms[thread_index() / LANES];
+    const u32 lane = thread_index() % LANES;
+    // Transposed, so that the lanes write to different banks.
+    const auto place_of = [](u32 expert) { return expert % N * LANES + expert / N; };
+    LF_UNROLL
+    for (u32 at = 0; at < N; ++at) of_expert[place_of(lane * N + at)] = keys[at];
+    wave_sync();
+    for (u32 group = lane; group < p.groups; group += LANES) {
+        Leaders leaders{0, 0};
+        for (u32 at = 0; at < p.group_len; ++at) {
+            leaders = leaders.with({of_expert[place_of(group * p.group_len + at)], 0});
+        }
+        of_group[group] = leaders.group_key(p);
+    }
+    wave_sync();
+    for (u32 group = lane; group < p.groups; group += LANES) {
+        u32 ahead = 0;
+        for (u32 other = 0; other < p.groups; ++other)
+            ahead += of_group[other] + (other < group) > of_group[group];
+        if (ahead < p.kept_groups) continue;
+        for (u32 at = 0; at < p.group_len; ++at) of_expert[place_of(group * p.group_len + at)] = 0;
+    }
+    wave_sync();
+    LF_UNROLL
+    for (u32 at = 0; at < N; ++at) keys[at] = of_expert[place_of(lane * N + at)];
+}
+
 // Gives each of the run's first k lanes the expert that takes its place.
 template <u32 LANES, u32 N, u32 DEPTH, bool IS_GROUPED>
 LF_DEVICE u32 choose(const Params& p, const u32 (&keys)[N], u32 first_expert) {
@@ -245,8 +280,9 @@ LF_DEVICE u32 choose(const Params& p, const u32 (&keys)[N], u32 first_expert) {
 }
 
 // A lane keeps its DEPTH greatest keys, which must be all of them or at least k.
-template <u32 LANES, u32 N, u32 DEPTH, bool IS_GROUPED>
+template <u32 LANES, u32 N, u32 DEPTH, Groups GROUPS>
 LF_DEVICE void route(const Params& p) {
+    constexpr bool IS_GROUPED = GROUPS == Groups::IN_LANES;
     // Runs beyond the last token repeat it, since the whole wave must take part.
     const u32 own = (p.first_block + block_index()) * (THREADS / LANES) + thread_index() / LANES;
     const u32 token = smaller(own, p.tokens - 1), place = thread_index() % LANES;
@@ -255,6 +291,7 @@ LF_DEVICE void route(const Params& p) {
     u32 keys[N];
     const Mass mass = share.rank(p, logits, keys);
     const Results results(p, token);
+    if constexpr (GROUPS == Groups::ANY) drop_groups<LANES>(p, keys);
     const u32 expert = choose<LANES, N, DEPTH, IS_GROUPED>(p, keys, share.first);
 
     const f32 score = place < p.k ? score_of(p, mass, logit_of(p, logits, expert)) : 0;

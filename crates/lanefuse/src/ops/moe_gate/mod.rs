@@ -129,6 +129,7 @@ impl Op for MoeGateOp {
         gpu::TEAM,
         gpu::GROUPED_WAVE,
         gpu::GROUPED_TEAM,
+        gpu::ANY_GROUPS,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{LOGITS, MIN_P, OFFSET, SEED, SampleOp as Op, TEMPERATURE, TOKENS, TOP_K, TOP_P};
+use super::{
+    LOGITS, LOGPROB, MIN_P, OFFSET, SEED, SampleOp as Op, TEMPERATURE, TOKENS, TOP_K, TOP_P,
+};
 use crate::dispatch::{self, Arg, Plan, Request, Value};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
@@ -173,7 +175,8 @@ impl<'a> Sample<'a> {
         Ok(Sampled { tokens, valid, logprob })
     }
 
-    /// Runs the op into the caller's `tokens` and `valid`, and `logprob` if there is one.
+    /// Runs the op into the caller's `tokens` and `valid`, and `logprob` if there is one. There
+    /// must be if it was [asked for](Self::logprob).
     pub fn run_into<'b>(
         &self,
         logits: impl Into<View<'b>>,
@@ -181,6 +184,7 @@ impl<'a> Sample<'a> {
         valid: impl Into<ViewMut<'b>>,
         logprob: Option<ViewMut<'b>>,
     ) -> Result<()> {
+        dispatch::expect_if_asked::<Op>(LOGPROB, self.has_logprob, &logprob)?;
         let outputs = [Some(Arg::write(tokens)), Some(Arg::write(valid)), logprob.map(Arg::write)];
         let mut args = [None; TOKENS + 3];
         args[..TOKENS].copy_from_slice(&self.inputs(logits.into()));
@@ -190,12 +194,18 @@ impl<'a> Sample<'a> {
 
     /// Tells what a call on such logits would produce and need.
     pub fn plan(&self, device: &Device, logits: &Layout) -> Result<Plan> {
-        self.request(|request| dispatch::plan::<Op>(device, request, &self.layouts(logits)))
+        self.request(|it| dispatch::plan::<Op>(device, it, &self.layouts(logits)))
+            .map(|it| self.as_asked(it))
     }
 
     /// Compiles and reserves all that a call can need, on logits of this type up to this size.
     pub fn prepare(&self, device: &Device, largest: &Layout) -> Result<Plan> {
-        self.request(|request| dispatch::prepare::<Op>(device, request, &self.layouts(largest)))
+        self.request(|it| dispatch::prepare::<Op>(device, it, &self.layouts(largest)))
+            .map(|it| self.as_asked(it))
+    }
+
+    fn as_asked(&self, plan: Plan) -> Plan {
+        if self.has_logprob { plan } else { plan.without("logprob") }
     }
 
     fn with_tensor(mut self, slot: usize, view: View<'a>) -> Self {

@@ -36,7 +36,7 @@ const STRIDE: usize = 256;
 /// The entries for a selection, and those that hold a row's logits and its masses.
 fn room_lens(problem: &Problem) -> [usize; 2] {
     let most = problem.top_k().unwrap_or(problem.columns);
-    let is_whole_row = !problem.has_top_k_tensor && problem.settings.top_k <= 0;
+    let is_whole_row = problem.top_k() == Some(problem.columns);
     let selected = if is_whole_row { most.min(MAX_LISTED) } else { most };
     let wide = if most > MAX_LISTED { problem.columns + MAX_LANES } else { 0 };
     [top_k::room_for(selected), wide.next_multiple_of(MAX_LANES)]

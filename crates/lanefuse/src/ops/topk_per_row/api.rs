@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::TopKPerRowOp as Op;
+use super::{TopKPerRowOp as Op, VALUES};
 use crate::dispatch::{self, Arg, Plan, Request, Value};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
@@ -144,13 +144,15 @@ impl<'a> TopKPerRow<'a> {
         Ok(TopColumns { indices, values })
     }
 
-    /// Runs the op into the caller's `indices`, and `values` if there are any.
+    /// Runs the op into the caller's `indices`, and `values` if there are any. There must be if
+    /// they were [asked for](Self::values).
     pub fn run_into<'b>(
         &self,
         scores: impl Into<View<'b>>,
         indices: impl Into<ViewMut<'b>>,
         values: Option<ViewMut<'b>>,
     ) -> Result<()> {
+        dispatch::expect_if_asked::<Op>(VALUES, self.has_values, &values)?;
         let [scores, starts, ends, seq_lens] = self.inputs(scores.into());
         let args =
             [scores, starts, ends, seq_lens, Some(Arg::write(indices)), values.map(Arg::write)];

@@ -6,7 +6,7 @@
 namespace lf {
 
 // A bitonic network in which every exchange puts the greater entry first. Positions past the end
-// would then never move, so `count` need not be a power of two. It ends with a barrier.
+// would then never move, so `count` need not be a power of two. Each step ends with a barrier.
 template <u32 THREADS>
 LF_DEVICE void sort_best_first(Entry* entries, u32 count) {
     for (u32 sorted = 1; sorted < count; sorted *= 2) {
