@@ -7,7 +7,9 @@ mod spec;
 mod validate;
 mod variant;
 
-pub(crate) use call::{run, run_into, run_required, run_with_optional};
+#[cfg(feature = "internals")]
+pub(crate) use call::run;
+pub(crate) use call::{run_into, run_required, run_with_optional};
 pub use plan::Plan;
 pub(crate) use plan::{plan, prepare};
 pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};

@@ -59,7 +59,10 @@ pub(super) fn build(bitcode: &[u8], signature: &Signature) -> Result<Built> {
 
     fs::write(work.join("host.ll"), rewrite::for_host(&amd, signature)?).map_err(unwritable)?;
     let host = ["-mtriple=x86_64-linux-gnu", "-mcpu=x86-64-v3", "-relocation-model=pic"];
-    run(work, LLC, &[&host[..], &["-O1", "-filetype=obj", "host.ll"]].concat())?;
+    let compile =
+        |level| run(work, LLC, &[&host[..], &[level, "-filetype=obj", "host.ll"]].concat());
+    // LLVM 22 can crash as it optimises vectors of f16 for x86.
+    compile("-O1").or_else(|_| compile("-O0"))?;
     run(work, LINKER, &["-shared", "-Bsymbolic", "host.o", "-o", "host.so"])?;
 
     fs::rename(work.join("host.ll"), &built.listing).map_err(unwritable)?;
