@@ -73,7 +73,8 @@ impl Heads {
         (self.problem.tokens * self.problem.heads).div_ceil(self.batch)
     }
 
-    /// Has `gate` fill in each head's `y`, and quantises that.
+    /// Has `gate` fill in each head's `y` but for the norm, which it returns, and quantises that. So
+    /// nothing waits for the square root.
     ///
     /// # Safety
     ///
@@ -83,7 +84,7 @@ impl Heads {
         &self,
         task: usize,
         thread: usize,
-        gate: impl Fn(Head<'_, T, W>, &mut [f32]),
+        gate: impl Fn(Head<'_, T, W>, &mut [f32]) -> f32,
     ) {
         let Self { problem, tensors, batch, .. } = self;
         let Problem { tokens, heads, head_len, group_len, eps, .. } = *problem;
@@ -95,12 +96,13 @@ impl Heads {
                 let x = slice::from_raw_parts(tensors.x.at(token, head), head_len);
                 let z = slice::from_raw_parts(tensors.z.at(token, head), head_len);
                 let weight = std::ptr::with_exposed_provenance(tensors.weight);
-                gate(Head { x, z, weight: slice::from_raw_parts(weight, head_len), eps }, y);
+                let norm =
+                    gate(Head { x, z, weight: slice::from_raw_parts(weight, head_len), eps }, y);
 
                 let q = slice::from_raw_parts_mut(tensors.q.at(token, head), head_len);
                 let groups = y.chunks_exact(group_len).zip(q.chunks_exact_mut(group_len));
                 for ((y, codes), group) in groups.zip(head * problem.groups()..) {
-                    tensors.scales.at::<f32>(token, group).write(quantize(problem, y, codes));
+                    tensors.scales.at::<f32>(token, group).write(quantize(problem, y, norm, codes));
                 }
             }
         }
@@ -147,16 +149,17 @@ impl<T: Float, W: Float> Head<'_, T, W> {
         (sum_of_squares as f32 / self.x.len() as f32 + self.eps).sqrt().recip()
     }
 
-    fn gate_plainly(&self, y: &mut [f32]) {
+    fn gate_plainly(&self, y: &mut [f32]) -> f32 {
         let norm = self.norm(self.x.iter().map(|&x| f64::from(x.into()).powi(2)).sum());
         for (at, y) in y[..self.x.len()].iter_mut().enumerate() {
             let (x, z, weight) = (self.x[at].into(), self.z[at].into(), self.weight[at].into());
-            *y = x * norm * weight * (z / (1.0 + (-z).exp()));
+            *y = x * weight * (z / (1.0 + (-z).exp()));
         }
+        norm
     }
 
     #[inline(always)]
-    fn gate<S: Simd>(&self, simd: S, y: &mut [f32]) {
+    fn gate<S: Simd>(&self, simd: S, y: &mut [f32]) -> f32 {
         let mut total = 0.0;
         for stretch in self.x.chunks(STRETCH) {
             tile::prefetch_ahead(stretch);
@@ -169,15 +172,16 @@ impl<T: Float, W: Float> Head<'_, T, W> {
             );
             total += f64::from(sums.reduce_sum());
         }
-        let (norm, step) = (simd.splat(self.norm(total)), ABREAST * S::LANES);
+        let (norm, step) = (self.norm(total), ABREAST * S::LANES);
         let whole = self.x.len() / step * step;
         for at in (0..whole).step_by(step) {
             tile::prefetch_ahead(&self.z[at..at + step]);
-            self.gate_vectors::<S, ABREAST>(simd, norm, at..at + step, y);
+            self.gate_vectors::<S, ABREAST>(simd, at..at + step, y);
         }
         for at in (whole..self.x.len()).step_by(S::LANES) {
-            self.gate_vectors::<S, 1>(simd, norm, at..self.x.len(), y);
+            self.gate_vectors::<S, 1>(simd, at..self.x.len(), y);
         }
+        norm
     }
 
     /// The first `N` vectors of these columns.
@@ -185,27 +189,27 @@ impl<T: Float, W: Float> Head<'_, T, W> {
     fn gate_vectors<S: Simd, const N: usize>(
         &self,
         simd: S,
-        norm: S::Vector,
         columns: std::ops::Range<usize>,
         y: &mut [f32],
     ) {
         let y = &mut y[columns.start..][..N * S::LANES];
-        let x = simd.read_padded::<T, N>(&self.x[columns.clone()], T::NAN);
+        // Loading the others only now leaves the registers to the exponentials.
         let z = simd.read_padded::<T, N>(&self.z[columns.clone()], T::NAN);
-        let weight = simd.read_padded::<W, N>(&self.weight[columns], W::NAN);
         let open = simd::sigmoid(simd, z);
+        let x = simd.read_padded::<T, N>(&self.x[columns.clone()], T::NAN);
+        let weight = simd.read_padded::<W, N>(&self.weight[columns], W::NAN);
         for at in 0..N {
-            simd.write(&mut y[at * S::LANES..], x[at] * norm * weight[at] * (z[at] * open[at]));
+            simd.write(&mut y[at * S::LANES..], x[at] * weight[at] * (z[at] * open[at]));
         }
     }
 }
 
 /// Writes a group's codes and returns its scale. The compiler makes vector code of both loops.
 #[inline(always)]
-fn quantize(problem: &Problem, y: &[f32], codes: &mut [u8]) -> f32 {
+fn quantize(problem: &Problem, y: &[f32], norm: f32, codes: &mut [u8]) -> f32 {
     // Magnitudes are ordered as their bits are, with NaN above all.
     let highest = y.iter().fold(0, |highest, y| y.abs().to_bits().cast_signed().max(highest));
-    let peak = f32::from_bits(highest.cast_unsigned());
+    let peak = f32::from_bits(highest.cast_unsigned()) * norm;
     if !peak.is_finite() {
         codes.fill(0);
         return f32::NAN;
@@ -214,7 +218,7 @@ fn quantize(problem: &Problem, y: &[f32], codes: &mut [u8]) -> f32 {
     if problem.rounding == ScaleRounding::Pow2 {
         scale = f32::from_bits(scale.to_bits().next_multiple_of(1 << (f32::MANTISSA_DIGITS - 1)));
     }
-    let (inverse, format, max) = (scale.recip(), problem.format, problem.max);
+    let (inverse, format, max) = (norm / scale, problem.format, problem.max);
     for (code, y) in codes.iter_mut().zip(y) {
         *code = format.encode(y * inverse, max);
     }
