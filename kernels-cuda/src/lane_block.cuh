@@ -33,6 +33,9 @@ LF_DEVICE u32 atomic_arrive(u32* counter) {
     return before;
 }
 
+// Asks for the memory at an address to be brought into the cache. Any address will do.
+LF_DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 // Loads aligned global memory that is read once, and that this launch does not write.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {
     Bytes16 got;

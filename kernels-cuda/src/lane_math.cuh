@@ -11,6 +11,8 @@ LF_DEVICE u32 count_ones(u64 bits) { return __popcll(bits); }
 // 32 for zero.
 LF_DEVICE u32 leading_zeros(u32 bits) { return __clz(bits); }
 
+LF_DEVICE f32 magnitude(f32 x) { return fabsf(x); }
+
 // The larger, or the one that is not NaN.
 LF_DEVICE f32 max_number(f32 a, f32 b) { return fmaxf(a, b); }
 LF_DEVICE f32 min_number(f32 a, f32 b) { return fminf(a, b); }

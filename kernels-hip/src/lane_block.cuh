@@ -48,6 +48,9 @@ LF_DEVICE u32 atomic_arrive(u32* counter) {
     return __hip_atomic_fetch_add(counter, 1u, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
 }
 
+// Only a hint, for which these GPUs have no instruction.
+LF_DEVICE void prefetch(const void*) {}
+
 // Loads aligned global memory that is read once, and that this launch does not write.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {
     using Words = u32 __attribute__((ext_vector_type(4), may_alias));

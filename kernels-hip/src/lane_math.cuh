@@ -11,6 +11,8 @@ LF_DEVICE u32 count_ones(u64 bits) { return __builtin_popcountll(bits); }
 // 32 for zero.
 LF_DEVICE u32 leading_zeros(u32 bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 
+LF_DEVICE f32 magnitude(f32 x) { return __builtin_fabsf(x); }
+
 // The larger, or the one that is not NaN.
 LF_DEVICE f32 max_number(f32 a, f32 b) { return __builtin_fmaxf(a, b); }
 LF_DEVICE f32 min_number(f32 a, f32 b) { return __builtin_fminf(a, b); }

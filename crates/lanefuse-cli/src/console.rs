@@ -8,7 +8,7 @@ use std::{env, mem};
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use lanefuse::internals::check::Progress;
+use lanefuse::Progress;
 use tracing::level_filters::LevelFilter;
 
 use crate::names::hyphenated;
@@ -67,7 +67,7 @@ pub fn with_progress<T>(job: impl FnOnce(&mut dyn FnMut(Progress)) -> T) -> T {
         bar.enable_steady_tick(Duration::from_millis(250));
     }
     let mut last_op = "";
-    let result = job(&mut |Progress { done, total, op, case }| {
+    let result = job(&mut |Progress { done, total, op, case, .. }| {
         tracing::debug!(op, case, "next case");
         if bar.is_hidden() && mem::replace(&mut last_op, op) != op {
             note(format_args!("[{done}/{total}] {}", hyphenated(op)));

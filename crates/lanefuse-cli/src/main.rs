@@ -4,6 +4,7 @@ mod commands;
 mod console;
 mod files;
 mod names;
+mod results;
 mod table;
 
 use std::process::ExitCode;
@@ -18,8 +19,10 @@ const VARIANT_REJECTED: u8 = 3;
 
 const ENVIRONMENT: &str = "\
 Environment:
-  LANEFUSE_BACKEND  auto (default), cuda[:N], hip[:N] or cpu[:portable|sse2|avx2|avx512]
-  LANEFUSE_LOG      off, error, warn (default), info, debug or trace";
+  LANEFUSE_BACKEND     auto (default), cuda[:N], hip[:N] or cpu[:portable|sse2|avx2|avx512]
+  LANEFUSE_VARIANT     variants to force, such as mingru=chunks,baseline
+  LANEFUSE_TUNING_DIR  where tuning files are; by default beside the compiled kernels
+  LANEFUSE_LOG         off, error, warn (default), info, debug or trace";
 
 /// Fused kernels for language-model and RL work, on a GPU or the CPU
 #[derive(Parser)]

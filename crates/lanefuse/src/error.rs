@@ -22,7 +22,7 @@ pub enum Error {
     },
 
     /// A variant was forced that the op does not have.
-    #[error("{op} has no variant `{variant}`; it has {}", known.join(", "))]
+    #[error("{op} has no variant `{variant}`; it has {}{}", known.join(", "), blame(forced_by))]
     #[non_exhaustive]
     UnknownVariant {
         /// The op.
@@ -31,10 +31,12 @@ pub enum Error {
         variant: String,
         /// The op's variants.
         known: Vec<&'static str>,
+        /// The environment variable that forced it, unless the caller did.
+        forced_by: Option<&'static str>,
     },
 
     /// A variant was forced that cannot run this problem, or cannot run on this device.
-    #[error("{op}: variant `{variant}` cannot run this: {reason}")]
+    #[error("{op}: variant `{variant}` cannot run this: {reason}{}", blame(forced_by))]
     #[non_exhaustive]
     VariantRejected {
         /// The op.
@@ -43,6 +45,8 @@ pub enum Error {
         variant: &'static str,
         /// What the variant needs.
         reason: String,
+        /// The environment variable that forced it, unless the caller did.
+        forced_by: Option<&'static str>,
     },
 
     /// The backend that was asked for is unknown, or cannot start.
@@ -77,6 +81,16 @@ pub enum Error {
         cure: &'static str,
     },
 
+    /// Tuning failed, and wrote nothing.
+    #[error("cannot tune {device}: {cause}")]
+    #[non_exhaustive]
+    Tuning {
+        /// The device, such as `cuda:0`.
+        device: String,
+        /// A folder that cannot be written, or a variant whose result is wrong.
+        cause: String,
+    },
+
     /// The vendor's compiler refused a kernel.
     #[error("{compiler} cannot compile {kernel} for {arch}: {log}")]
     #[non_exhaustive]
@@ -102,6 +116,10 @@ pub enum Error {
         /// The vendor's description of it.
         message: String,
     },
+}
+
+fn blame(variable: &Option<&str>) -> String {
+    variable.map(|variable| format!("; {variable} forces it")).unwrap_or_default()
 }
 
 impl Error {

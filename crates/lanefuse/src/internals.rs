@@ -10,16 +10,13 @@ pub use crate::backend::gpu::{
     program::{Program, Target},
 };
 pub use crate::backend::select::survey;
+pub use crate::backend::store::decode_text;
+pub use crate::dispatch::selector::{Entry, Origin, Tree, TuningFile, device_key};
 pub use crate::dispatch::{Arg, Kind, OptionSpec, Request, Role, Spec, TensorSpec, Value};
-pub use crate::ops::OPS;
 pub use crate::ops::common::testing::{Case, HostTensor, Rng, Size};
 pub use crate::ops::erased::{AnyOp, VariantInfo};
-pub use crate::tools::{all_kernels, bench, ceilings, check};
-
-/// The op with this name, in snake case.
-pub fn find_op(name: &str) -> Option<&'static dyn AnyOp> {
-    OPS.iter().copied().find(|op| op.spec().name == name)
-}
+pub use crate::ops::{OPS, find_op};
+pub use crate::tools::{all_kernels, bench, ceilings, check, fit};
 
 /// A device's identity and limits.
 pub fn device_info(device: &crate::Device) -> &'static DeviceInfo {

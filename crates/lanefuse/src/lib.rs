@@ -20,16 +20,18 @@
 //! |---|---|
 //! | `run` | allocates the outputs and returns them |
 //! | `run_into` | writes to the caller's [`ViewMut`]s, and from the second call on allocates nothing |
-//! | `plan` | tells the outputs' shapes, the scratch size and the variant, from shapes alone |
+//! | `plan` | tells the outputs' shapes, the scratch size, the variant and why, from shapes alone |
 //! | `prepare` | compiles and reserves all that calls up to a size can need |
 //! | `variant` | forces a variant |
+//!
+//! A decision tree picks the variant, and [`Tune`] fits those trees to the machine at hand.
 //!
 //! All ops keep to the same rules on every backend:
 //!
 //! - The last axis must be contiguous. Other strides are free, and data need only be aligned to its
 //!   element. Row-wise ops treat all leading axes as rows.
-//! - Arithmetic is `f32`. Equal values, shapes, strides, alignment and device give equal bits, for
-//!   any number of threads.
+//! - Arithmetic is `f32`. Equal values, shapes, strides, alignment, device and tuning file give equal
+//!   bits, for any number of threads.
 //! - Selection puts the larger value first, and among equals the lower index. `-0` equals `+0`, and
 //!   NaN ranks below `-inf`. It is exact however many values tie.
 //! - One bad row never affects another. A wrong shape, type, device or option is an [`Error`].
@@ -59,7 +61,6 @@ mod layout;
 mod ops;
 mod simd;
 mod tensor;
-#[cfg(feature = "internals")]
 mod tools;
 
 pub use backend::BackendKind;
@@ -69,8 +70,11 @@ pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 pub use ops::add::Add;
 pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
+pub use ops::mingru::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
 pub use ops::moe_gate::{MoeGate, Routing, Scoring};
 pub use ops::sample::{Sample, Sampled};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
 pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};
+pub use tools::Progress;
+pub use tools::tune::{Tune, Tuned};

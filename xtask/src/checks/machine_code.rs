@@ -31,7 +31,7 @@ fn variants() -> impl Iterator<Item = VariantInfo> {
 
 /// The last, since families end in bf16, for which older GPUs have the least support.
 fn one_kernel_of_each_variant() -> Vec<&'static Kernel> {
-    variants().filter_map(|variant| variant.kernels.last()).collect()
+    Kernel::distinct(variants().filter_map(|variant| variant.kernels.last().copied()))
 }
 
 fn entries(images: &[Image]) -> impl Iterator<Item = (String, &Usage)> {

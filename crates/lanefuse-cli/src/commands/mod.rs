@@ -5,6 +5,7 @@ mod check;
 mod devices;
 mod ops;
 mod run;
+mod tune;
 
 use anyhow::Result;
 use lanefuse::Device;
@@ -24,6 +25,8 @@ pub enum Command {
     Check(check::Check),
     /// Time the baseline and the chosen variant against the floor
     Bench(bench::Bench),
+    /// Fit the choice of variants to this machine, and write its tuning file
+    Tune(tune::Tune),
 }
 
 impl Command {
@@ -34,12 +37,20 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Check(command) => command.execute(),
             Self::Bench(command) => command.execute(),
+            Self::Tune(command) => command.execute(),
         }
     }
 }
 
 fn describe(device: &Device) -> String {
     format!("{device} ({})", device.name())
+}
+
+fn announce_timing(device: &Device) {
+    crate::console::note(format_args!("timing on {}", describe(device)));
+    if cfg!(debug_assertions) {
+        crate::console::note("note: this is a debug build; time one made with `--release`");
+    }
 }
 
 fn describe_in_json(device: &Device) -> Value {

@@ -9,6 +9,7 @@ pub(crate) mod hip;
 #[cfg(feature = "gpu")]
 pub(crate) mod library;
 pub(crate) mod select;
+pub(crate) mod store;
 
 use std::fmt;
 use std::time::Duration;

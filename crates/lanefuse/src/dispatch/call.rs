@@ -19,7 +19,7 @@ pub(crate) fn run_into<O: Op>(request: Request<'_>, args: &[Option<Arg<'_>>]) ->
     let has_work = validate::check_outputs(spec, args, &|slot| O::output(&problem, &inputs, slot))?;
     let device = validate::common_device(spec, args)?;
     let info = device.info();
-    let variant = choose::<O>(&problem, info, request.variant)?;
+    let variant = choose::<O>(&problem, info, request.variant)?.variant;
     if !has_work {
         return Ok(());
     }

@@ -2,24 +2,24 @@
 
 mod call;
 mod choose;
+mod feature;
+mod forced;
 mod plan;
+pub(crate) mod selector;
 mod spec;
 mod validate;
 mod variant;
 
-#[cfg(feature = "internals")]
-pub(crate) use call::run;
-pub(crate) use call::{run_into, run_required, run_with_optional};
+pub(crate) use call::{run, run_into, run_required, run_with_optional};
+pub(crate) use feature::Feature;
 pub use plan::Plan;
 pub(crate) use plan::{plan, prepare};
 pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};
 pub(crate) use spec::{Options, flag_option, index_type_option};
 pub(crate) use validate::expect_if_asked;
-#[cfg(feature = "internals")]
 pub(crate) use validate::problem;
 pub(crate) use variant::{Operands, Variant};
 
-use crate::backend::DeviceInfo;
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::tensor::View;
@@ -31,8 +31,11 @@ const MAX_TENSORS: usize = 12;
 pub(crate) trait Op: 'static {
     const SPEC: &'static Spec;
 
-    /// Fastest first, and each backend's `baseline` last.
+    /// Where no selector says otherwise, the first that fits runs. So each backend's `baseline` is last.
     const VARIANTS: &'static [Variant<Self::Problem>];
+
+    /// What may decide which variant is the fastest.
+    const FEATURES: &'static [Feature<Self::Problem>];
 
     /// All that the choice of a variant may depend on: types, sizes and options, but no addresses.
     type Problem: Copy + std::fmt::Debug + Send + Sync;
@@ -47,11 +50,6 @@ pub(crate) trait Op: 'static {
     /// Whether this problem has the optional output in `slot`, where an option decides that.
     fn has_output(_problem: &Self::Problem, _slot: usize) -> bool {
         true
-    }
-
-    /// The variant to prefer, where the table's order alone would not pick the fastest.
-    fn prefer(_problem: &Self::Problem, _device: &DeviceInfo) -> Option<&'static str> {
-        None
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::choose::choose;
 use super::{Inputs, Op, Request, Role, validate};
-use crate::backend::gpu;
+use crate::backend::gpu::{self, Kernel};
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::tensor::{Device, ScratchSize};
@@ -15,12 +15,13 @@ use crate::tensor::{Device, ScratchSize};
 /// let logits = Layout::contiguous(DType::BF16, [8, 128_256])?;
 /// let plan = SoftmaxTopK::new(50).plan(&Device::auto()?, &logits)?;
 /// assert_eq!(plan.output("probs"), Some(&Layout::contiguous(DType::F32, [8, 50])?));
-/// println!("{} with {} bytes of scratch", plan.variant(), plan.scratch_bytes());
+/// println!("{}, {}; {} bytes of scratch", plan.variant(), plan.reason(), plan.scratch_bytes());
 /// # Ok::<(), lanefuse::Error>(())
 /// ```
 #[derive(Debug, Clone)]
 pub struct Plan {
     variant: &'static str,
+    reason: String,
     outputs: Vec<(&'static str, Layout)>,
     scratch: ScratchSize,
 }
@@ -29,6 +30,11 @@ impl Plan {
     /// The name of the variant that would run.
     pub fn variant(&self) -> &'static str {
         self.variant
+    }
+
+    /// Why that variant, for people: who forced it, or which selector chose it and on what grounds.
+    pub fn reason(&self) -> &str {
+        &self.reason
     }
 
     /// The type and shape of the output with this name, if the op has one.
@@ -71,7 +77,7 @@ pub(crate) fn prepare<O: Op>(
     if let Some(gpu) = device.backend().gpu() {
         let in_use = |dtype| largest.iter().flatten().any(|layout| layout.dtype() == dtype);
         let kernels = possible().flat_map(|variant| variant.kernels());
-        gpu::load_all(gpu, &kernels.filter(|it| it.dtype.is_none_or(in_use)).collect::<Vec<_>>())?;
+        gpu::load_all(gpu, &Kernel::distinct(kernels.filter(|it| it.dtype.is_none_or(in_use))))?;
     }
     let sizes = possible().map(|variant| (variant.scratch)(&problem, info));
     let scratch = sizes.fold(ScratchSize::NONE, ScratchSize::max);
@@ -86,11 +92,12 @@ fn problem_and_plan<O: Op>(
 ) -> Result<(O::Problem, Plan)> {
     let inputs = Inputs::new(inputs.iter().copied());
     let problem = validate::problem::<O>(request.options, &inputs)?;
-    let variant = choose::<O>(&problem, device.info(), request.variant)?;
+    let choice = choose::<O>(&problem, device.info(), request.variant)?;
+    let (variant, reason) = (choice.variant, choice.to_string());
     let outputs = (O::SPEC.tensors.iter().enumerate())
         .filter(|&(slot, tensor)| tensor.role == Role::Out && O::has_output(&problem, slot))
         .map(|(slot, tensor)| Ok((tensor.name, O::output(&problem, &inputs, slot)?)))
         .collect::<Result<_>>()?;
     let scratch = (variant.scratch)(&problem, device.info());
-    Ok((problem, Plan { variant: variant.name, outputs, scratch }))
+    Ok((problem, Plan { variant: variant.name, reason, outputs, scratch }))
 }

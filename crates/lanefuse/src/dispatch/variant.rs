@@ -4,6 +4,7 @@ use super::MAX_TENSORS;
 use crate::backend::DeviceInfo;
 use crate::backend::cpu::Level;
 use crate::backend::gpu::{Kernel, Launcher};
+use crate::backend::store::Fingerprint;
 use crate::error::Result;
 use crate::layout::{Layout, Rows};
 use crate::tensor::{Scratch, ScratchSize};
@@ -26,11 +27,17 @@ pub(crate) struct Variant<P> {
     pub(crate) accepts: fn(&P) -> Result<(), &'static str>,
     /// Must not shrink as a problem grows, whether it is accepted or not: `prepare` relies on that.
     pub(crate) scratch: fn(&P, &DeviceInfo) -> ScratchSize,
+    /// Whether it waits at barriers or for other blocks when it does not wait for memory.
+    pub(crate) synchronises: bool,
+    /// Kernels that it may launch too, and that other variants may share.
+    borrowed: &'static [&'static [Kernel]],
+    /// Of a CPU kernel's source, which unlike a GPU's is not in the binary.
+    source: Fingerprint,
 }
 
 pub(super) enum Body<P> {
     Cpu(Level, CpuKernel<P>),
-    /// With every kernel that the launch may use. They all need the same hardware.
+    /// With its own kernels, which all need the same hardware.
     Gpu(&'static [Kernel], GpuLaunch<P>),
 }
 
@@ -39,7 +46,16 @@ impl<P> Variant<P> {
     pub(crate) const BASELINE: &'static str = "baseline";
 
     const fn new(name: &'static str, about: &'static str, body: Body<P>) -> Self {
-        Self { name, about, body, accepts: |_| Ok(()), scratch: |_, _| ScratchSize::NONE }
+        Self {
+            name,
+            about,
+            body,
+            accepts: |_| Ok(()),
+            scratch: |_, _| ScratchSize::NONE,
+            synchronises: false,
+            borrowed: &[],
+            source: Fingerprint::EMPTY,
+        }
     }
 
     pub(crate) const fn cpu_baseline(about: &'static str, kernel: CpuKernel<P>) -> Self {
@@ -47,8 +63,13 @@ impl<P> Variant<P> {
     }
 
     /// A vector kernel at one level, and named after it.
-    pub(crate) const fn cpu(level: Level, about: &'static str, kernel: CpuKernel<P>) -> Self {
-        Self::new(level.name(), about, Body::Cpu(level, kernel))
+    pub(crate) const fn cpu(
+        level: Level,
+        about: &'static str,
+        source: Fingerprint,
+        kernel: CpuKernel<P>,
+    ) -> Self {
+        Self { source, ..Self::new(level.name(), about, Body::Cpu(level, kernel)) }
     }
 
     /// A variant for the GPUs that its kernels suit.
@@ -69,6 +90,14 @@ impl<P> Variant<P> {
         Self { scratch, ..self }
     }
 
+    pub(crate) const fn synchronising(self) -> Self {
+        Self { synchronises: true, ..self }
+    }
+
+    pub(crate) const fn borrowing(self, borrowed: &'static [&'static [Kernel]]) -> Self {
+        Self { borrowed, ..self }
+    }
+
     pub(crate) fn runs_on(&self, device: &DeviceInfo) -> bool {
         match self.body {
             Body::Cpu(level, _) => device.level >= Some(level),
@@ -85,8 +114,23 @@ impl<P> Variant<P> {
         }
     }
 
-    pub(crate) fn kernels(&self) -> &'static [Kernel] {
-        if let Body::Gpu(kernels, _) = self.body { kernels } else { &[] }
+    /// Each that it may launch, once, and its own last.
+    pub(crate) fn kernels(&self) -> Vec<&'static Kernel> {
+        let own = if let Body::Gpu(kernels, _) = self.body { kernels } else { &[] };
+        let mut all =
+            Kernel::distinct(own.iter().rev().chain(self.borrowed.iter().copied().flatten()));
+        all.reverse();
+        all
+    }
+
+    /// Changes with its name, its kernels' source or their specialisations.
+    pub(crate) fn fingerprint(&self) -> u128 {
+        let (mut so_far, mut headers) = (self.source.and(self.name.as_bytes()), Vec::new());
+        for kernel in self.kernels() {
+            kernel.source.collect_into(&mut headers);
+            so_far = so_far.and(kernel.definition().as_bytes());
+        }
+        headers.iter().fold(so_far, |so_far, (_, text)| so_far.and(text.as_bytes())).0
     }
 }
 

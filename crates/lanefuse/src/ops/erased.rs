@@ -1,10 +1,12 @@
 //! An op without its type, for the code that loops over all of them.
 
+use std::convert::Infallible;
 use std::marker::PhantomData;
 
-use super::common::testing::{Case, Checked, HostTensor, Judge};
+use super::common::testing::{Case, Checked, HostTensor, Judge, Point};
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::Kernel;
+use crate::dispatch::selector::{self, Origin, Selector, Tree};
 use crate::dispatch::{self, Arg, Plan, Request, Spec, Value};
 use crate::error::Result;
 use crate::layout::Layout;
@@ -19,8 +21,10 @@ pub struct VariantInfo {
     pub about: &'static str,
     /// `cpu`, `cpu:avx2`, `gpu`.
     pub needs: String,
-    /// The GPU kernels that it may launch.
-    pub kernels: &'static [Kernel],
+    /// The GPU kernels that it may launch, its own last.
+    pub kernels: Vec<&'static Kernel>,
+    /// Whether it waits at barriers or for other blocks when it does not wait for memory.
+    pub synchronises: bool,
 }
 
 /// An op, driven by its [`Spec`]. Tensors are listed by slot, and options in their declared order.
@@ -64,6 +68,23 @@ pub trait AnyOp: Sync {
     /// The problems that are timed on such a device.
     fn benchmarks(&self, device: &DeviceInfo) -> Vec<Case>;
 
+    /// The problem at a point of a sweep.
+    fn grid_case(&self, point: Point) -> Case;
+
+    /// What a selector may ask of a problem.
+    fn features(
+        &self,
+        device: &DeviceInfo,
+        options: &[Value],
+        inputs: &[Option<&Layout>],
+    ) -> Result<Vec<(&'static str, f64)>>;
+
+    /// The tree that chooses on this device.
+    fn selector(&self, device: &'static DeviceInfo) -> (Tree, Origin);
+
+    /// What a tuning file knows the op's kernels by.
+    fn kernels_key(&self, device: &DeviceInfo) -> String;
+
     /// Computes the reference, and gives a judge of outputs against it.
     fn judge(&self, options: &[Value], inputs: &[Option<HostTensor>]) -> Result<Judge>;
 }
@@ -86,6 +107,7 @@ impl<O: Checked> AnyOp for Erased<O> {
             about: variant.about,
             needs: variant.needs(),
             kernels: variant.kernels(),
+            synchronises: variant.synchronises,
         });
         rows.collect()
     }
@@ -128,6 +150,35 @@ impl<O: Checked> AnyOp for Erased<O> {
 
     fn benchmarks(&self, device: &DeviceInfo) -> Vec<Case> {
         O::benchmarks(device)
+    }
+
+    fn grid_case(&self, mut point: Point) -> Case {
+        O::grid_case(&mut point)
+    }
+
+    fn features(
+        &self,
+        device: &DeviceInfo,
+        options: &[Value],
+        inputs: &[Option<&Layout>],
+    ) -> Result<Vec<(&'static str, f64)>> {
+        let problem = dispatch::problem::<O>(options, &dispatch::Inputs::new(inputs.to_vec()))?;
+        Ok(O::FEATURES.iter().map(|it| (it.name, it.value(&problem, device))).collect())
+    }
+
+    fn selector(&self, device: &'static DeviceInfo) -> (Tree, Origin) {
+        let Selector { tree, origin } = Selector::of::<O>(device);
+        let spelt = |name: &str| Ok::<_, Infallible>(name.to_owned());
+        let Ok(mut tree) =
+            tree.rename(&|&at| spelt(O::FEATURES[at].name), &|&at| spelt(O::VARIANTS[at].name));
+        if let Origin::Table = origin {
+            tree = Tree::Use(self.variants(Some(device)).iter().map(|it| it.name.into()).collect());
+        }
+        (tree, origin.clone())
+    }
+
+    fn kernels_key(&self, device: &DeviceInfo) -> String {
+        selector::kernels_key::<O>(device)
     }
 
     fn judge(&self, options: &[Value], inputs: &[Option<HostTensor>]) -> Result<Judge> {

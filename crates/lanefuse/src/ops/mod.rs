@@ -2,21 +2,27 @@
 
 pub(crate) mod add;
 pub(crate) mod common;
-#[cfg(feature = "internals")]
 pub(crate) mod erased;
 pub(crate) mod gated_rmsnorm_quant;
+pub(crate) mod mingru;
 pub(crate) mod moe_gate;
 pub(crate) mod sample;
 pub(crate) mod softmax_topk;
 pub(crate) mod topk_per_row;
 
 /// Every op.
-#[cfg(feature = "internals")]
 pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<add::Add>(),
     erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
+    erased::erase::<mingru::ForwardOp>(),
+    erased::erase::<mingru::BackwardOp>(),
     erased::erase::<moe_gate::MoeGateOp>(),
     erased::erase::<sample::SampleOp>(),
     erased::erase::<softmax_topk::SoftmaxTopK>(),
     erased::erase::<topk_per_row::TopKPerRowOp>(),
 ];
+
+/// The op with this name, in snake case.
+pub fn find_op(name: &str) -> Option<&'static dyn erased::AnyOp> {
+    OPS.iter().copied().find(|op| op.spec().name == name)
+}

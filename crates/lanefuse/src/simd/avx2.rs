@@ -113,6 +113,12 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn choose_at_least(self, other: Self, yes: Self, no: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm256_blendv_ps(no.0, yes.0, _mm256_cmp_ps::<_CMP_GE_OQ>(self.0, other.0)) })
+    }
+
+    #[inline(always)]
     fn low_bits_as_exponent(self) -> Self {
         // SAFETY: a vector proves its level.
         Self(unsafe { _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))) })

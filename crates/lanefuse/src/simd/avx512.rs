@@ -115,6 +115,14 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn choose_at_least(self, other: Self, yes: Self, no: Self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe {
+            _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_GE_OQ>(self.0, other.0), no.0, yes.0)
+        })
+    }
+
+    #[inline(always)]
     fn low_bits_as_exponent(self) -> Self {
         // SAFETY: a vector proves its level.
         Self(unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))) })

@@ -3,7 +3,7 @@
 //! An entry point runs one task rather than a whole call: a closure that the thread pool calls would
 //! not have the level's instructions.
 
-use super::{Float, Simd, with_float};
+use super::{Float, Scalar, Simd, with_float};
 use crate::backend::cpu::pool;
 use crate::layout::DType;
 
@@ -25,6 +25,12 @@ pub(crate) trait Job: Sync {
 pub(crate) struct EntryPoint<J>(pub(crate) unsafe fn(&J, usize, usize));
 
 impl<J: Job> EntryPoint<J> {
+    /// The job with one lane, as a baseline.
+    pub(crate) fn scalar() -> Self {
+        // SAFETY: `run` makes these promises.
+        Self(|job, task, thread| unsafe { run_job(Scalar, job, task, thread) })
+    }
+
     /// Runs all of a job's tasks. A single one stays on the calling thread.
     ///
     /// # Safety
@@ -50,12 +56,16 @@ pub(crate) unsafe fn run_job<S: Simd>(simd: S, job: &impl Job, task: usize, thre
 /// Defines the variants `PORTABLE`, `AVX2` and `AVX512`, and their entry points.
 ///
 /// `launch` is an `unsafe fn(&Problem, &Operands, EntryPoint<Job>)`, which gets the promises of a CPU
-/// kernel. On other processors than x86-64 the AVX variants are listed, but no device can run them.
+/// kernel. A change to a file in `source` makes the op's tuning stale. On other processors
+/// than x86-64 the AVX variants are listed, but no device can run them.
 macro_rules! variants {
     (
         problem: $problem:ty, job: $job:ty, launch: $launch:path,
-        $(scratch: $scratch:path,)? about: $about:literal $(,)?
+        $(scratch: $scratch:path,)? source: [$($file:literal),+], about: $about:literal $(,)?
     ) => {
+        const SOURCE: $crate::backend::store::Fingerprint =
+            $crate::backend::store::Fingerprint::EMPTY$(.and(include_bytes!($file)))+;
+
         $crate::simd::variants!(
             @level PORTABLE, Portable, portable_entry, $problem, $launch, $about $(, $scratch)?
         );
@@ -84,6 +94,7 @@ macro_rules! variants {
             $crate::dispatch::Variant::cpu(
                 $crate::backend::cpu::Level::$level,
                 $about,
+                SOURCE,
                 // SAFETY: only the dispatcher calls a kernel, with the promises that `launch` needs.
                 |problem, operands| unsafe {
                     $launch(problem, operands, $crate::simd::EntryPoint($entry))

@@ -12,6 +12,7 @@ mod avx512;
 mod entry;
 mod math;
 mod portable;
+mod scalar;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ pub(crate) use self::{avx2::Avx2, avx512::Avx512};
 pub(crate) use entry::{EntryPoint, Job, run_job, variants};
 pub(crate) use math::{ROUGH_FIT, exp2, sigmoid, sum_exp2};
 pub(crate) use portable::Portable;
+use scalar::Scalar;
 
 use crate::layout::Element;
 
@@ -155,6 +157,9 @@ pub(crate) trait Vector:
 
     /// `value` in the lanes that are at least `other`'s, and zero in the rest.
     fn if_at_least(self, other: Self, value: Self) -> Self;
+
+    /// `yes` in the lanes that are at least `other`'s, and `no` in the rest.
+    fn choose_at_least(self, other: Self, yes: Self, no: Self) -> Self;
 
     /// Each lane's lowest bits, shifted up into the place of the exponent.
     fn low_bits_as_exponent(self) -> Self;

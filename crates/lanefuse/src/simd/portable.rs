@@ -78,6 +78,11 @@ impl Vector for f32x4 {
     }
 
     #[inline(always)]
+    fn choose_at_least(self, other: Self, yes: Self, no: Self) -> Self {
+        self.simd_ge(other).select(yes, no)
+    }
+
+    #[inline(always)]
     fn low_bits_as_exponent(self) -> Self {
         cast(bits(self) << 23)
     }

@@ -221,7 +221,6 @@ impl Turn<'_> {
     }
 
     /// For the checks: overwrites the device's own scratch, and says whether its counters are zero.
-    #[cfg(feature = "internals")]
     pub(crate) fn soil_scratch(&self, byte: u8) -> Result<bool> {
         let (blocks, stream) = (&self.state.borrow().scratch, self.stream);
         let mut counters = vec![0; blocks.counters.as_ref().map_or(0, |block| block.bytes)];

@@ -94,7 +94,6 @@ pub(super) fn expect_bytes(method: &'static str, layout: &Layout, len: usize) ->
     Err(Error::argument(method, "bytes", expected, len))
 }
 
-#[cfg(feature = "internals")]
 impl super::Tensor {
     /// Fills the tensor with copies of `pattern`, which crosses to the device only once.
     /// An empty pattern leaves it as it is.

@@ -70,9 +70,7 @@ impl Ceilings {
             Some(_) => {
                 let time = |kernel, blocks| {
                     // SAFETY: the blocks cover just the two tensors, which outlive the timing.
-                    seconds_per_call(device, 1, |_| unsafe {
-                        launch(device, kernel, blocks, params)
-                    })
+                    seconds_per_call(device, || unsafe { launch(device, kernel, blocks, params) })
                 };
                 let [idle, read, copy] = &KERNELS;
                 [

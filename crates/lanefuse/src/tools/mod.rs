@@ -1,10 +1,12 @@
-//! Checking and timing, as loops over the list of ops.
+//! Checking, timing and tuning, as loops over the list of ops.
 
 pub mod bench;
 pub mod ceilings;
 pub mod check;
+pub mod fit;
 mod stage;
 mod timing;
+pub mod tune;
 
 use crate::backend::gpu::{self, Kernel};
 use crate::error::Result;
@@ -25,11 +27,12 @@ pub fn all_kernels() -> Vec<&'static Kernel> {
 fn load_kernels(device: &Device, ops: &[&dyn AnyOp]) -> Result<()> {
     let Some(gpu) = device.backend().gpu() else { return Ok(()) };
     let variants = ops.iter().flat_map(|op| op.variants(Some(device.info())));
-    gpu::load_all(gpu, &variants.flat_map(|variant| variant.kernels).collect::<Vec<_>>())
+    gpu::load_all(gpu, &Kernel::distinct(variants.flat_map(|variant| variant.kernels)))
 }
 
 /// Where a long job stands, just before its next step.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct Progress<'a> {
     /// Cases done.
     pub done: usize,

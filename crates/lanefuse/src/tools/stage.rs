@@ -1,11 +1,11 @@
 //! A case made ready to run: its data, its reference, and its tensors on a device.
 
-use crate::dispatch::{Arg, Plan, Request, Role, Value};
+use crate::dispatch::{Arg, Plan, Request, Role, Value, Variant};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
-use crate::ops::common::testing::{Case, HostTensor, Judge};
-use crate::ops::erased::AnyOp;
-use crate::tensor::{Device, Tensor};
+use crate::ops::common::testing::{Case, HostTensor, Judge, Repetition};
+use crate::ops::erased::{AnyOp, VariantInfo};
+use crate::tensor::{Device, Tensor, View};
 
 /// A case with its data made and its reference computed.
 pub(super) struct Trial<'a> {
@@ -29,8 +29,8 @@ impl<'a> Trial<'a> {
             .map(|(slot, input)| {
                 let Some(layout) = input.as_ref().map(HostTensor::layout) else { return Ok(None) };
                 let mut shape = layout.shape().to_vec();
-                if case.repeated.contains(&slot) {
-                    shape[0] *= case.repeats;
+                if let Some(repetition) = case.repetition.filter(|it| it.slots.contains(&slot)) {
+                    shape[0] = repetition.rows;
                 }
                 Layout::contiguous(layout.dtype(), shape).map(Some)
             })
@@ -47,10 +47,19 @@ impl<'a> Trial<'a> {
         self.op.plan(self.device, self.request(variant), &inputs)
     }
 
+    pub(super) fn features(&self) -> Result<Vec<(&'static str, f64)>> {
+        let inputs: Vec<_> = self.input_layouts.iter().map(Option::as_ref).collect();
+        self.op.features(self.device.info(), &self.options, &inputs)
+    }
+
+    /// Those that the device can run.
+    pub(super) fn variants(&self) -> Vec<VariantInfo> {
+        self.op.variants(Some(self.device.info()))
+    }
+
     /// A plan for each variant that the device can run and that accepts this case.
     pub(super) fn plans(&self) -> Result<Vec<Plan>> {
-        let variants = self.op.variants(Some(self.device.info()));
-        let plans = variants.iter().map(|variant| self.plan(Some(variant.name)));
+        let plans = self.variants().into_iter().map(|variant| self.plan(Some(variant.name)));
         plans.filter(|plan| !matches!(plan, Err(Error::VariantRejected { .. }))).collect()
     }
 
@@ -82,14 +91,18 @@ impl<'a> Staged<'a> {
             let mut tensor = Tensor::unwritten(trial.device, layout)?;
             tensor.tile(input.as_ref().map_or(&[], HostTensor::bytes)).map(|()| tensor)
         };
-        let slots = trial.layouts(&trial.plan(None)?).into_iter().zip(&trial.inputs);
+        let slots = trial
+            .layouts(&trial.plan(Some(Variant::<()>::BASELINE))?)
+            .into_iter()
+            .zip(&trial.inputs);
         let tensors = slots.map(|(layout, input)| layout.map(|it| stage(it, input)).transpose());
         Ok(Self { trial, tensors: tensors.collect::<Result<_>>()? })
     }
 
-    /// The bytes of the outputs, or of the inputs.
+    /// The bytes of the outputs, or of the inputs, that the floor counts.
     pub(super) fn bytes(&self, of_outputs: bool) -> usize {
-        let slots = self.tensors.iter().enumerate();
+        let slots =
+            self.tensors.iter().enumerate().filter(|it| Some(it.0) != self.trial.case.avoidable);
         let chosen = slots.filter(|&(slot, _)| self.trial.is_output(slot) == of_outputs);
         chosen.flat_map(|(_, tensor)| tensor).map(|tensor| tensor.layout().span_bytes()).sum()
     }
@@ -113,23 +126,30 @@ impl<'a> Staged<'a> {
             self.tensors.iter_mut().enumerate().filter(|&(slot, _)| trial.is_output(slot));
         outputs.flat_map(|(_, tensor)| tensor).try_for_each(|tensor| tensor.tile(&[0x7b]))?;
         self.run(variant)?;
-        let first = (trial.judge)(&self.outputs(0)?);
-        Ok(first.and((trial.judge)(&self.outputs(trial.case.repeats - 1)?)))
+        let Some(Repetition { distinct, rows, .. }) = trial.case.repetition else {
+            return Ok((trial.judge)(&self.outputs(HostTensor::download)?));
+        };
+        let [first, last] = [0, rows - distinct].map(|start| {
+            self.outputs(|view| {
+                let stretch = HostTensor::download(view.narrow(0, start..start + distinct)?)?;
+                Ok(stretch.rotated(start % distinct))
+            })
+        });
+        let (first, last) = (first?, last?);
+        Ok((trial.judge)(&first)
+            .and_then(|()| if last == first { Ok(()) } else { (trial.judge)(&last) }))
     }
 
-    fn outputs(&self, repetition: usize) -> Result<Vec<Option<HostTensor>>> {
-        let download = |tensor: &Tensor| match self.trial.case.repeats {
-            1 => HostTensor::download(tensor.view()),
-            repeats => {
-                let rows = tensor.shape()[0] / repeats;
-                HostTensor::download(
-                    tensor.view().narrow(0, repetition * rows..(repetition + 1) * rows)?,
-                )
-            }
-        };
+    fn outputs(
+        &self,
+        download: impl Fn(View<'_>) -> Result<HostTensor>,
+    ) -> Result<Vec<Option<HostTensor>>> {
         (self.tensors.iter().enumerate())
             .map(|(slot, it)| {
-                it.as_ref().filter(|_| self.trial.is_output(slot)).map(download).transpose()
+                it.as_ref()
+                    .filter(|_| self.trial.is_output(slot))
+                    .map(|it| download(it.view()))
+                    .transpose()
             })
             .collect()
     }

@@ -71,9 +71,13 @@ impl Run {
         let spec = self.op.spec();
         let request = Request { options: &self.options, variant: self.common.variant.as_deref() };
         let layouts: Vec<_> = inputs.iter().map(|view| view.as_ref().map(View::layout)).collect();
-        let variant = self.op.plan(device, request, &layouts)?.variant();
+        let plan = self.op.plan(device, request, &layouts)?;
         let (op, device) = (hyphenated(spec.name), super::describe(device));
-        console::note(format_args!("{op} on {device}, variant {variant}"));
+        console::note(format_args!(
+            "{op} on {device}, variant {}, {}",
+            plan.variant(),
+            plan.reason()
+        ));
 
         let names = spec.tensors.iter().filter(|it| it.role == Role::Out).map(|it| it.name);
         (names.zip(self.op.run(request, inputs, &|_| true)?))

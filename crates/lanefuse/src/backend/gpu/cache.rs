@@ -4,14 +4,12 @@
 //! the key and the image, and the image. Entries appear by renaming, so processes can share a cache.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Once;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::program::{MAX_IMAGE_BYTES, fingerprint};
+use super::program::MAX_IMAGE_BYTES;
+use crate::backend::store::{self, CACHE_VARIABLE, fingerprint};
 
-const DIRECTORY_VARIABLE: &str = "LANEFUSE_CACHE_DIR";
 const MAGIC: &[u8; 16] = b"lanefuse-kern-1\n";
 
 pub(crate) struct DiskCache {
@@ -19,12 +17,8 @@ pub(crate) struct DiskCache {
 }
 
 impl DiskCache {
-    /// `None` if neither `LANEFUSE_CACHE_DIR` nor a home says where it should be.
     pub(crate) fn from_environment() -> Option<Self> {
-        let folder = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-        let user_cache = || folder("XDG_CACHE_HOME").or(Some(std::env::home_dir()?.join(".cache")));
-        let directory = folder(DIRECTORY_VARIABLE).or(user_cache().map(|it| it.join("lanefuse")))?;
-        Some(Self { directory })
+        store::cache_folder().map(|directory| Self { directory })
     }
 
     fn path(&self, name: &str, key: u128) -> PathBuf {
@@ -49,30 +43,16 @@ impl DiskCache {
 
     pub(crate) fn write(&self, name: &str, key: u128, image: &[u8]) {
         static WARNED: Once = Once::new();
-        if let Err(error) = self.try_write(name, key, image) {
+        let entry = [&MAGIC[..], &checksum(key, image), image].concat();
+        if let Err(error) = store::write_atomically(&self.path(name, key), &entry) {
             WARNED.call_once(|| {
                 tracing::warn!(
                     "cannot write the kernel cache in {}: {error}; kernels will be compiled at each \
-                     start unless {DIRECTORY_VARIABLE} names a writable folder",
+                     start unless {CACHE_VARIABLE} names a writable folder",
                     self.directory.display()
                 );
             });
         }
-    }
-
-    fn try_write(&self, name: &str, key: u128, image: &[u8]) -> io::Result<()> {
-        static DRAFTS: AtomicU64 = AtomicU64::new(0);
-        fs::create_dir_all(&self.directory)?;
-        let path = self.path(name, key);
-        // Containers that share a cache can share process ids too, hence the clock.
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let serial = DRAFTS.fetch_add(1, Ordering::Relaxed);
-        let draft = path.with_extension(format!("{}-{serial}-{now}.draft", std::process::id()));
-        let entry = [&MAGIC[..], &checksum(key, image), image].concat();
-        let written = fs::File::create_new(&draft)?.write_all(&entry);
-        written
-            .and_then(|()| fs::rename(&draft, &path))
-            .inspect_err(|_| _ = fs::remove_file(&draft))
     }
 }
 

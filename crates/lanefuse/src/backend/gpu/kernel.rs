@@ -12,6 +12,16 @@ pub(crate) struct Source {
     pub(crate) includes: &'static [&'static Source],
 }
 
+impl Source {
+    /// Adds its name and text, and those of all that it includes, unless they are there already.
+    pub(crate) fn collect_into(&self, headers: &mut Vec<(&'static str, &'static str)>) {
+        if headers.iter().all(|&(name, _)| name != self.name) {
+            headers.push((self.name, self.text));
+            self.includes.iter().for_each(|included| included.collect_into(headers));
+        }
+    }
+}
+
 /// A kernel's one argument.
 ///
 /// # Safety
@@ -100,6 +110,12 @@ impl Kernel {
     pub(crate) fn for_dtype(family: &'static [Self], dtype: DType) -> &'static Self {
         let found = family.iter().find(|kernel| kernel.dtype == Some(dtype));
         found.expect("a family covers the types that its op accepts")
+    }
+
+    /// Without those that stood earlier, since variants share kernels.
+    pub fn distinct(kernels: impl IntoIterator<Item = &'static Self>) -> Vec<&'static Self> {
+        let mut seen = std::collections::HashSet::new();
+        kernels.into_iter().filter(|&kernel| seen.insert(std::ptr::from_ref(kernel))).collect()
     }
 
     pub(crate) fn takes<P: Params>(&self) -> bool {

@@ -1,6 +1,7 @@
 //! All that a compiler is given: text, headers and options.
 
-use super::{Kernel, Source};
+use super::Kernel;
+use crate::backend::store::fingerprint;
 
 /// No compiled program comes near this size, so a larger one on disk is not ours.
 pub(super) const MAX_IMAGE_BYTES: u64 = 64 << 20;
@@ -49,7 +50,7 @@ impl Program {
     /// A program with an entry point for each kernel.
     pub fn new(target: &Target, kernels: &[&Kernel]) -> Self {
         let mut headers = target.lane_headers.to_vec();
-        kernels.iter().for_each(|kernel| collect_headers(kernel.source, &mut headers));
+        kernels.iter().for_each(|kernel| kernel.source.collect_into(&mut headers));
         let mut options = vec!["-std=c++17".into(), format!("-DLF_WAVE={}", target.wave)];
         options.extend_from_slice(&target.vendor_options);
         Self {
@@ -67,22 +68,4 @@ impl Program {
         let options = self.options.iter().map(String::as_str);
         fingerprint([&*self.arch, &*self.text].into_iter().chain(headers).chain(options))
     }
-}
-
-fn collect_headers(source: &Source, headers: &mut Vec<(&'static str, &'static str)>) {
-    if headers.iter().all(|&(name, _)| name != source.name) {
-        headers.push((source.name, source.text));
-        source.includes.iter().for_each(|included| collect_headers(included, headers));
-    }
-}
-
-/// 128-bit FNV-1a of the parts and their lengths. It detects accidents, not forgery.
-pub(crate) fn fingerprint(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u128 {
-    const OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
-    const PRIME: u128 = (1 << 88) + 0x13b;
-    let absorb = |hash: u128, &byte: &u8| (hash ^ u128::from(byte)).wrapping_mul(PRIME);
-    parts.into_iter().fold(OFFSET_BASIS, |hash, part| {
-        let part = part.as_ref();
-        (part.len() as u64).to_le_bytes().iter().chain(part).fold(hash, absorb)
-    })
 }

@@ -4,7 +4,7 @@ use super::{A, Add, B, OUT, Problem, reference};
 use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Size, compare, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, compare, required,
 };
 
 fn name(dtype: DType, a: &[usize], b: &[usize]) -> String {
@@ -26,13 +26,13 @@ fn case(dtype: DType, a: &[usize], b: &[usize]) -> Case {
     })
 }
 
-/// Many rows, made on the device out of 64. `b` is as large as `a`, or else one row.
+/// Many rows, made on the device out of fewer. `b` is as large as `a`, or else one row.
 fn repeated(dtype: DType, [rows, columns]: [usize; 2], b_is_a_row: bool) -> Case {
-    let (few, all) = ([64, columns], [rows, columns]);
+    let (few, all) = ([rows.min(Case::distinct_rows(columns)), columns], [rows, columns]);
     let b_axes = usize::from(b_is_a_row)..;
     let mut repeated = case(dtype, &few, &few[b_axes.clone()]);
     repeated.name = name(dtype, &all, &all[b_axes]);
-    repeated.repeating(if b_is_a_row { &[A] } else { &[A, B] }, rows / few[0])
+    repeated.repeating(if b_is_a_row { &[A] } else { &[A, B] }, few[0], rows)
 }
 
 impl Checked for Add {
@@ -78,6 +78,15 @@ impl Checked for Add {
             repeated(BF16, [16_384, 768], true),
             repeated(F32, [4096, 4096], false),
         ]
+    }
+
+    fn grid_case(point: &mut Point) -> Case {
+        let columns = point.size(8..=16_384);
+        repeated(
+            point.pick(DType::FLOATS),
+            [point.rows(4 * columns), columns],
+            point.pick(&[false, true]),
+        )
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

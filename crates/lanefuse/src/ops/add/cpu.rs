@@ -14,6 +14,7 @@ simd::variants! {
     problem: Problem,
     job: Sum,
     launch: launch,
+    source: ["cpu.rs"],
     about: "A vector at a time",
 }
 

@@ -8,7 +8,7 @@ use crate::ops::common::gpu as common;
 
 /// As in the kernels.
 const THREADS: u32 = 256;
-const VECTOR_BYTES: usize = 16;
+pub(super) const VECTOR_BYTES: usize = 16;
 
 static SOURCE: Source = Source {
     name: "add.cuh",

@@ -73,8 +73,17 @@ LF_DEVICE void vectors(const Params& p) {
     const u32 a_step = p.a_step, b_step = p.b_step;
     for_each_piece<T, PER_VECTOR<T>>(p, [=](const T* a, const T* b, T* out, u64 left) {
         if (left < PER_VECTOR<T>) {
-            LF_NO_UNROLL
-            for (u32 at = 0; at < left; ++at) out[at] = sum(a[at * a_step], b[at * b_step], alpha);
+            // All loads come before any store, or each would wait for the one before.
+            T sums[PER_VECTOR<T>];
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T> - 1; ++at) {
+                const u32 column = smaller(at, u32(left) - 1);
+                sums[at] = sum(a[column * a_step], b[column * b_step], alpha);
+            }
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T> - 1; ++at) {
+                if (at < left) out[at] = sums[at];
+            }
             return;
         }
         const Bytes16 a_piece = load_piece(a, a_step), b_piece = load_piece(b, b_step);

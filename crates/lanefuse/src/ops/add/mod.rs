@@ -1,17 +1,15 @@
 //! The elementwise sum `a + alpha * b`, with broadcasting.
 
 mod api;
-#[cfg(feature = "internals")]
 mod cases;
 mod cpu;
 mod gpu;
-#[cfg(feature = "internals")]
 mod reference;
 
 pub use api::Add;
 
 use crate::dispatch::{
-    Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
+    Feature, Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
 };
 use crate::error::Result;
 use crate::layout::{DType, Layout, MAX_RANK, Rows, merge_axes};
@@ -26,6 +24,7 @@ const ALPHA: usize = 0;
 pub(crate) struct Problem {
     /// The output's type and shape.
     sum: Layout,
+    is_broadcast: bool,
     alpha: f32,
 }
 
@@ -49,6 +48,16 @@ impl Op for Add {
     const VARIANTS: &'static [Variant<Problem>] =
         &[gpu::VECTORS, gpu::BASELINE, cpu::AVX512, cpu::AVX2, cpu::PORTABLE, cpu::BASELINE];
 
+    const FEATURES: &'static [Feature<Problem>] = &[
+        Feature::per_unit("elements_per_unit", |it| it.sum.len()),
+        Feature::new("has_ragged_rows", |it| {
+            (it.is_broadcast
+                && !(it.sum.row_len() * it.sum.dtype().size()).is_multiple_of(gpu::VECTOR_BYTES))
+            .into()
+        }),
+        Feature::new("element_bytes", |it| it.sum.dtype().size()),
+    ];
+
     type Problem = Problem;
 
     fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
@@ -69,7 +78,7 @@ impl Op for Add {
             }
         }
         let sum = Layout::contiguous(a.dtype(), &shape[..rank])?;
-        Ok(Problem { sum, alpha: options.float(ALPHA) })
+        Ok(Problem { sum, is_broadcast: a.len() != b.len(), alpha: options.float(ALPHA) })
     }
 
     fn output(problem: &Problem, _: &Inputs<'_>, _: usize) -> Result<Layout> {

@@ -5,7 +5,6 @@ pub(crate) mod fp8;
 pub(crate) mod gpu;
 pub(crate) mod order;
 pub(crate) mod per_row;
-#[cfg(feature = "internals")]
 pub(crate) mod testing;
 
 use crate::dispatch::Spec;

@@ -5,7 +5,7 @@ use super::{GatedRmsNormQuant, Problem, Q, SCALES, WEIGHT, X, Z};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Size, label, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, label, required,
 };
 
 /// For scales, and for `y / scale` before it is rounded to a code.
@@ -51,14 +51,14 @@ impl Recipe {
     /// Many tokens, made on the device out of `distinct` ones.
     fn repeated(mut self, group: usize, distinct: usize) -> Case {
         let name = format!("{} {} group={group}", self.dtype, label(&self.shape));
-        let repeats = (self.shape[0] / distinct).max(1);
-        self.shape[0] /= repeats;
+        let tokens = self.shape[0];
+        self.shape[0] = tokens.min(distinct);
         let case = Case::new(name, move |rng| {
             let [x, z] = self.patterns.map(|it| Pattern::tensor(it, self.dtype, &self.shape, rng));
             let head = &self.shape[self.shape.len() - 1..];
             [x, z, HostTensor::normal(self.weight_type, head, 1.0, rng)]
         });
-        case.with("group", group).repeating(&[X, Z], repeats)
+        case.with("group", group).repeating(&[X, Z], distinct, tokens)
     }
 }
 
@@ -124,6 +124,15 @@ impl Checked for GatedRmsNormQuant {
             case(F32, &[many, 32, 128]),
             case(BF16, &[many, 1, 4096]),
         ]
+    }
+
+    fn grid_case(point: &mut Point) -> Case {
+        let group = point.pick(&[128, 128, 128, 64, 32, 256, 48, 40]);
+        let head_len = group * point.pick(&[1, 1, 1, 2, 3, 4, 8, 21, 56]);
+        let heads = point.size(1..=8192 / head_len);
+        let shape = [point.rows(2 * heads * head_len), heads, head_len];
+        random(point.pick(DType::FLOATS), &shape)
+            .repeated(group, Case::distinct_rows(heads * head_len))
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

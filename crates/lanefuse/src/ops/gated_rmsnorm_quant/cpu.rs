@@ -21,6 +21,7 @@ simd::variants! {
     job: Heads,
     launch: launch,
     scratch: scratch,
+    source: ["cpu.rs"],
     about: "Vectors normalise, gate and quantise a head while it is in the cache",
 }
 

@@ -1,11 +1,9 @@
 //! An RMS norm over each head, gated by SiLU, and quantised to FP8 in groups.
 
 mod api;
-#[cfg(feature = "internals")]
 mod cases;
 mod cpu;
 mod gpu;
-#[cfg(feature = "internals")]
 mod reference;
 
 pub use api::{GatedRmsNormQuant, Quantized, ScaleRounding};
@@ -13,7 +11,8 @@ pub use api::{GatedRmsNormQuant, Quantized, ScaleRounding};
 use super::common::MAX_COLUMNS;
 use super::common::fp8::Format;
 use crate::dispatch::{
-    Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant, flag_option,
+    Feature, Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
+    flag_option,
 };
 use crate::error::Result;
 use crate::layout::{DType, Layout, MAX_RANK, Rows};
@@ -112,6 +111,13 @@ impl Op for GatedRmsNormQuant {
         cpu::AVX2,
         cpu::PORTABLE,
         cpu::BASELINE,
+    ];
+
+    const FEATURES: &'static [Feature<Problem>] = &[
+        Feature::per_unit("heads_per_unit", |it| it.tokens * it.heads),
+        Feature::per_unit("elements_per_unit", |it| it.tokens * it.heads * it.head_len),
+        Feature::new("head_len", |it| it.head_len),
+        Feature::new("group", |it| it.group_len),
     ];
 
     type Problem = Problem;

@@ -3,7 +3,9 @@
 use super::{LOGITS, MoeGateOp, Problem, Scoring, judge};
 use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64};
-use crate::ops::common::testing::{Case, Checked, HostTensor, Judge, Pattern, Rng, Size, label};
+use crate::ops::common::testing::{
+    Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, label,
+};
 
 const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
 
@@ -71,33 +73,28 @@ impl Router {
         Some(HostTensor::new(F32, &[self.experts], (0..self.experts).map(value)))
     }
 
-    /// The first of the `leading` axes is made of `repeats` equal parts.
-    fn on(
-        self,
-        patterns: &'static [Pattern],
-        dtype: DType,
-        leading: &[usize],
-        repeats: usize,
-    ) -> Case {
-        self.padded(patterns, dtype, leading, repeats, None)
+    fn on(self, patterns: &'static [Pattern], dtype: DType, leading: &[usize]) -> Case {
+        self.padded(patterns, dtype, leading, usize::MAX, None)
     }
 
+    /// Only `distinct` positions of the first axis are made on the host.
     fn padded(
         self,
         patterns: &'static [Pattern],
         dtype: DType,
         leading: &[usize],
-        repeats: usize,
+        distinct: usize,
         live_rows: Option<(DType, i64)>,
     ) -> Case {
         let (mut shape, (groups, kept)) = ([leading, &[self.experts]].concat(), self.groups);
         let name = format!("{dtype} {} k={} {}", label(&shape), self.k, self.scoring.name());
-        shape[0] /= repeats;
+        let tokens = shape[0];
+        shape[0] = tokens.min(distinct);
         let case = Case::new(name, move |rng| {
             let live_rows = live_rows.map(|(dtype, rows)| HostTensor::integers(dtype, &[], [rows]));
             [Some(Pattern::tensor(patterns, dtype, &shape, rng)), self.bias(rng), live_rows]
         });
-        (case.repeating(&[LOGITS], repeats))
+        (case.repeating(&[LOGITS], distinct, tokens))
             .tagged(if self.bias.is_some() { "bias" } else { "" })
             .tagged(&if groups > 1 { format!("groups={kept}/{groups}") } else { String::new() })
             .tagged(&live_rows.map_or(String::new(), |(_, rows)| format!("live={rows}")))
@@ -111,12 +108,12 @@ impl Router {
 
     /// A token of each pattern.
     fn mixed(self, dtype: DType) -> Case {
-        self.on(&Pattern::ALL, dtype, &[Pattern::ALL.len()], 1)
+        self.on(&Pattern::ALL, dtype, &[Pattern::ALL.len()])
     }
 
     /// Many random tokens, made on the device out of fewer.
     fn repeated(self, dtype: DType, tokens: usize) -> Case {
-        self.on(RANDOM, dtype, &[tokens], tokens.div_ceil(1024))
+        self.padded(RANDOM, dtype, &[tokens], 1024, None)
     }
 }
 
@@ -143,11 +140,12 @@ fn edges() -> impl Iterator<Item = Case> {
 impl Checked for MoeGateOp {
     fn cases() -> Vec<Case> {
         let models = [DEEPSEEK_V3, DEEPSEEK_V2, KIMI_K2, QWEN3_NEXT, GRANITE];
-        let padded = |live_rows| GRANITE.padded(&Pattern::ALL, F32, &[2, 5], 1, Some(live_rows));
+        let padded =
+            |live_rows| GRANITE.padded(&Pattern::ALL, F32, &[2, 5], usize::MAX, Some(live_rows));
         let mut cases = vec![
-            GRANITE.on(RANDOM, F32, &[0], 1),
-            GRANITE.on(RANDOM, F16, &[], 1).with("shared_experts", 40),
-            DEEPSEEK_V2.on(RANDOM, BF16, &[2, 3, 1, 2, 2], 1).with("scale", -0.5),
+            GRANITE.on(RANDOM, F32, &[0]),
+            GRANITE.on(RANDOM, F16, &[]).with("shared_experts", 40),
+            DEEPSEEK_V2.on(RANDOM, BF16, &[2, 3, 1, 2, 2]).with("scale", -0.5),
             DEEPSEEK_V3.biased(Bias::Equal).mixed(F16).with("shared_experts", 1),
             plain(128, 8).grouped(8, 8).mixed(BF16),
             padded((I32, 7)).with("shared_experts", 2).with("index_type", "i64"),
@@ -157,13 +155,12 @@ impl Checked for MoeGateOp {
         cases.extend(models.map(|model| model.mixed(F32)));
         cases.extend(edges());
 
-        let real = models.map(|model| model.on(RANDOM, BF16, &[2049], 1)).into_iter().chain([
-            plain(9, 2).on(&Pattern::ALL, F16, &[70_000], 1),
+        let real = models.map(|model| model.on(RANDOM, BF16, &[2049])).into_iter().chain([
+            plain(9, 2).on(&Pattern::ALL, F16, &[70_000]),
             plain(40_000, 3000).grouped(2000, 500).biased(Bias::Equal).sigmoid().on(
                 RANDOM,
                 BF16,
                 &[2],
-                1,
             ),
             plain(100_003, 8).mixed(F32),
         ]);
@@ -184,6 +181,17 @@ impl Checked for MoeGateOp {
                     .flat_map(ends),
             )
             .collect()
+    }
+
+    fn grid_case(point: &mut Point) -> Case {
+        let (groups, kept) =
+            point.pick(&[(1, 1), (1, 1), (1, 1), (8, 4), (8, 3), (4, 2), (6, 2), (32, 8)]);
+        let experts = groups * point.size(16usize.div_ceil(groups).max(4)..=1024 / groups);
+        let k = point.pick(&[1, 2, 4, 6, 8, 8, 8, 10, 16]).min(experts / groups * kept);
+        let router = plain(experts, k).grouped(groups, kept).renormalized();
+        let router = point.pick(&[router, router.sigmoid().biased(Bias::Near(7.0))]);
+        let (dtype, tokens) = (point.pick(DType::FLOATS), point.rows(experts));
+        router.padded(RANDOM, dtype, &[tokens], Case::distinct_rows(experts), None)
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

@@ -15,8 +15,6 @@ const THREADS: usize = 128;
 const BASELINE_THREADS: u32 = 256;
 const QUAD: usize = 4;
 
-/// From here on whole waves would queue for instructions, and teams need fewer.
-const TEAMS_FROM_TOKENS_PER_UNIT: usize = 24;
 const BASELINE_BLOCKS_PER_UNIT: usize = 4;
 
 static SOURCE: Source = Source {
@@ -137,11 +135,6 @@ pub(super) const BASELINE: Variant<Problem> =
             let entries = baseline_blocks(problem, device) * (problem.groups + problem.k);
             ScratchSize::bytes(entries * size_of::<Entry>())
         });
-
-pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-    let team = if problem.groups > 1 { GROUPED_TEAM } else { TEAM };
-    (problem.tokens >= TEAMS_FROM_TOKENS_PER_UNIT * device.units).then_some(team.name)
-}
 
 impl Family {
     fn fit(&self, problem: &Problem) -> Result<(Shape, &'static Kernel), &'static str> {

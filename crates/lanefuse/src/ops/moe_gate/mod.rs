@@ -1,23 +1,19 @@
 //! Routes tokens to experts: scores, the best groups, the best experts in those, and their weights.
 
 mod api;
-#[cfg(feature = "internals")]
 mod cases;
 mod cpu;
 mod gpu;
-#[cfg(feature = "internals")]
 mod judge;
-#[cfg(feature = "internals")]
 mod reference;
 
 pub use api::{MoeGate, Routing, Scoring};
 
 use super::common::per_row::PerRow;
 use super::common::{MAX_COLUMNS, selectable_rows};
-use crate::backend::DeviceInfo;
 use crate::dispatch::{
-    Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant, flag_option,
-    index_type_option,
+    Feature, Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
+    flag_option, index_type_option,
 };
 use crate::error::Result;
 use crate::layout::{DType, Layout, Rows};
@@ -137,6 +133,14 @@ impl Op for MoeGateOp {
         cpu::BASELINE,
     ];
 
+    const FEATURES: &'static [Feature<Problem>] = &[
+        Feature::per_unit("tokens_per_unit", |it| it.tokens),
+        Feature::per_unit("scores_per_unit", |it| it.tokens * it.experts),
+        Feature::new("experts", |it| it.experts),
+        Feature::new("k", |it| it.k),
+        Feature::new("groups", |it| it.groups),
+    ];
+
     type Problem = Problem;
 
     fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
@@ -192,10 +196,6 @@ impl Op for MoeGateOp {
     fn output(problem: &Problem, inputs: &Inputs<'_>, slot: usize) -> Result<Layout> {
         let dtype = if slot == WEIGHTS { DType::F32 } else { problem.index_type };
         inputs[LOGITS].with_rows_of(dtype, problem.k + problem.shared_experts)
-    }
-
-    fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-        gpu::prefer(problem, device)
     }
 }
 

@@ -7,7 +7,8 @@ use super::{
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U64};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Rng, Size, Tolerance, compare, label, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, Tolerance, compare, label,
+    required,
 };
 
 const LOGPROB_TOLERANCE: Tolerance = Tolerance { relative: 1e-4, absolute: 1e-4 };
@@ -85,12 +86,14 @@ impl Recipe {
         name += &if top_k > 0 { format!(" top_k={top_k}") } else { String::new() };
         name += &if top_p < 1.0 { format!(" top_p={top_p}") } else { String::new() };
         let tag = if matches!(self.given, Given::Served | Given::Unruly) { "per-row" } else { "" };
-        let repeats = (self.shape[0] / distinct).max(1);
-        self.shape[0] /= repeats;
+        let rows = self.shape[0];
+        self.shape[0] = rows.min(distinct);
         let case = Case::new(name, move |rng| self.inputs(rng)).tagged(tag);
-        case.with("top_k", top_k)
-            .with("top_p", top_p)
-            .repeating(&[LOGITS, TEMPERATURE, TOP_K, TOP_P, SEED], repeats)
+        case.with("top_k", top_k).with("top_p", top_p).repeating(
+            &[LOGITS, TEMPERATURE, TOP_K, TOP_P, SEED],
+            distinct,
+            rows,
+        )
     }
 
     fn case(self, top_k: usize, top_p: f32) -> Case {
@@ -168,6 +171,17 @@ impl Checked for SampleOp {
         ]);
         let with_logprob = shape(64, 151_936).case(50, 0.9).tagged("logprob");
         cases.into_iter().map(|case| case.without(LOGPROB)).chain([with_logprob]).collect()
+    }
+
+    fn grid_case(point: &mut Point) -> Case {
+        let columns = point.size(1024..=262_144);
+        let (count, listed, many) =
+            (point.rows(columns), point.size(1..=128), point.size(129..=1000));
+        let (top_k, top_p) =
+            (point.pick(&[listed, listed, 0, 0, many]), point.pick(&[0.9, 0.9, 1.0]));
+        let recipe = rows(RANDOM, point.pick(DType::FLOATS), &[count, columns]).given(Given::Seeds);
+        // A batch lasts as long as its row with the most attempts, so one row cannot stand for all.
+        recipe.repeated(top_k, top_p, Case::distinct_rows(columns).max(8)).without(LOGPROB)
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

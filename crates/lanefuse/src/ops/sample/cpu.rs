@@ -25,6 +25,7 @@ simd::variants! {
     job: Draws,
     launch: launch,
     scratch: scratch,
+    source: ["cpu.rs"],
     about: "Vectors weigh each row and select from it in one pass",
 }
 

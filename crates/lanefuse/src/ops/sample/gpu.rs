@@ -2,7 +2,6 @@
 
 use super::draw::MAX_LISTED;
 use super::{Problem, Settings, Tensors};
-use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
@@ -14,8 +13,6 @@ const ROW_THREADS: u32 = 1024;
 const CLUSTER_THREADS: u32 = 512;
 const CLUSTER_BLOCKS: usize = 8;
 
-/// A shorter row is through one block before a cluster's barriers would pay.
-const MIN_CLUSTER_COLUMNS: usize = 8192;
 const MAX_CLUSTER_ROWS: usize = 1024;
 
 static DRAW: Source =
@@ -33,16 +30,12 @@ static SOURCE: Source = Source {
     includes: &[&common::PER_ROW, &POOL, &common::SORT, &common::TOP_MASS],
 };
 
-/// With a tensor for `top_k`, `stream` and `split` leave some rows to `passes`. That stands between
-/// them here, so that each variant's kernels are one slice.
-static KERNELS: [[Kernel; 3]; 3] = [
-    top_mass::kernels::<Params>(&SOURCE, "sample::stream"),
-    Kernel::new::<Params>(&SOURCE, "sample::passes", ROW_THREADS).for_each_float(),
-    top_mass::kernels::<Params>(&SOURCE, "sample::split"),
-];
-const STREAM_KERNELS: &[Kernel] = KERNELS.split_at(2).0.as_flattened();
-const PASSES_KERNELS: &[Kernel] = &KERNELS[1];
-const SPLIT_KERNELS: &[Kernel] = KERNELS.split_at(1).1.as_flattened();
+static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "sample::stream");
+static SPLIT_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "sample::split");
+static PASSES_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "sample::passes", ROW_THREADS).for_each_float();
+/// With a tensor for `top_k`, `stream` and `split` leave some rows to these.
+static LEFT_TO_PASSES: [&[Kernel]; 1] = [&PASSES_KERNELS];
 static CLUSTER_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "sample::cluster", CLUSTER_THREADS)
         .blocks_per_unit(2)
@@ -52,25 +45,31 @@ static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "sample::baseline", ROW_THREADS).for_each_float();
 
 pub(super) const STREAM: Variant<Problem> =
-    Variant::gpu("stream", "A block reads a row once; for many rows", STREAM_KERNELS, stream)
+    Variant::gpu("stream", "A block reads a row once; for many rows", &STREAM_KERNELS, stream)
+        .borrowing(&LEFT_TO_PASSES)
         .accepting(has_listed_rows);
 
 pub(super) const SPLIT: Variant<Problem> =
-    Variant::gpu("split", "Several blocks share a row; for few rows", SPLIT_KERNELS, split)
+    Variant::gpu("split", "Several blocks share a row; for few rows", &SPLIT_KERNELS, split)
+        .borrowing(&LEFT_TO_PASSES)
+        .synchronising()
         .accepting(|problem| has_listed_rows(problem).and(split_of(problem).fits()))
         .with_scratch(|problem, device| split_of(problem).scratch(device));
 
 pub(super) const PASSES: Variant<Problem> = Variant::gpu(
     "passes",
     "A block draws by rejection; for a large top_k or none",
-    PASSES_KERNELS,
+    &PASSES_KERNELS,
     passes,
 )
 .accepting(has_no_listed_rows);
 
 pub(super) const CLUSTER: Variant<Problem> =
     Variant::gpu("cluster", "A cluster does the same; for few rows", &CLUSTER_KERNELS, cluster)
+        .synchronising()
         .accepting(|problem| match problem.rows {
+            // Each block would select the top k for itself.
+            _ if problem.top_k().is_some_and(|k| k < problem.columns) => Err("no top_k"),
             0..=MAX_CLUSTER_ROWS => has_no_listed_rows(problem),
             _ => Err("at most 1024 rows"),
         });
@@ -92,19 +91,9 @@ fn has_no_listed_rows(problem: &Problem) -> Result<(), &'static str> {
     }
 }
 
-fn split_of(problem: &Problem) -> Split {
+pub(super) fn split_of(problem: &Problem) -> Split {
     let k = problem.top_k().unwrap_or(MAX_LISTED).min(MAX_LISTED);
     Split { rows: problem.rows, columns: problem.columns, k }
-}
-
-pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-    if has_listed_rows(problem).is_ok() {
-        return (split_of(problem).count(device) > 1).then_some(SPLIT.name);
-    }
-    // Each block of a cluster would select the top k for itself.
-    let is_long =
-        problem.columns >= MIN_CLUSTER_COLUMNS && problem.top_k() == Some(problem.columns);
-    (is_long && 2 * problem.rows <= device.units).then_some(CLUSTER.name)
 }
 
 #[derive(Clone, Copy)]
@@ -151,14 +140,14 @@ unsafe fn by_rows(
 unsafe fn stream(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     // SAFETY: the dispatcher's promises are passed on.
     unsafe {
-        by_rows(&KERNELS[0], problem, operands, launcher)?;
+        by_rows(&STREAM_KERNELS, problem, operands, launcher)?;
         passes(problem, operands, launcher)
     }
 }
 
 unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let (kernel, params) =
-        (Kernel::for_dtype(&KERNELS[2], problem.dtype), Params::new(problem, operands));
+        (Kernel::for_dtype(&SPLIT_KERNELS, problem.dtype), Params::new(problem, operands));
     // SAFETY: as for `stream`, and the scratch has room for this many blocks.
     unsafe {
         launcher.launch(kernel, problem.rows * params.parts.count as usize, &params)?;
@@ -171,7 +160,7 @@ unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>
         return Ok(());
     }
     // SAFETY: as for `stream`.
-    unsafe { by_rows(PASSES_KERNELS, problem, operands, launcher) }
+    unsafe { by_rows(&PASSES_KERNELS, problem, operands, launcher) }
 }
 
 unsafe fn cluster(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

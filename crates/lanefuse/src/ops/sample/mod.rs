@@ -1,21 +1,18 @@
 //! Draws a token from each row of logits, after temperature, top-k, top-p and min-p.
 
 mod api;
-#[cfg(feature = "internals")]
 mod cases;
 mod cpu;
 mod draw;
 mod gpu;
-#[cfg(feature = "internals")]
 mod reference;
 
 pub use api::{Sample, Sampled};
 
 use super::common::per_row::{self, PerRow};
 use super::common::selectable_rows;
-use crate::backend::DeviceInfo;
 use crate::dispatch::{
-    Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
+    Feature, Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
     index_type_option,
 };
 use crate::error::Result;
@@ -141,6 +138,17 @@ impl Op for SampleOp {
         cpu::BASELINE,
     ];
 
+    const FEATURES: &'static [Feature<Problem>] = &[
+        Feature::per_unit("rows_per_unit", |it| it.rows),
+        Feature::new("columns", |it| it.columns),
+        Feature::new("row_bytes", |it| it.columns * it.dtype.size()),
+        Feature::new("top_k", |it| it.top_k().filter(|&k| k < it.columns).unwrap_or(0)),
+        Feature::new("has_top_p", |it| (it.settings.top_p < 1.0).into()),
+        Feature::on_device("bytes_spared_by_split", |it, device| {
+            gpu::split_of(it).spared_columns(device) * it.dtype.size()
+        }),
+    ];
+
     type Problem = Problem;
 
     fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
@@ -177,10 +185,6 @@ impl Op for SampleOp {
             _ => DType::F32,
         };
         Layout::contiguous(dtype, &inputs[LOGITS].shape()[..inputs[LOGITS].rank() - 1])
-    }
-
-    fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-        gpu::prefer(problem, device)
     }
 }
 

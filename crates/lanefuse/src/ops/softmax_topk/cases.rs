@@ -4,7 +4,7 @@ use super::{INDICES, LOGITS, PROBS, Problem, SoftmaxOutput, SoftmaxTopK, referen
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Size, Tolerance, compare, label, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, required,
 };
 
 const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
@@ -24,10 +24,20 @@ fn mixed(dtype: DType, columns: usize, k: usize) -> Case {
 
 /// Many rows, made on the device out of fewer.
 fn repeated(kind: &str, patterns: &[Pattern], dtype: DType, shape: [usize; 2], k: usize) -> Case {
-    let distinct = shape[0].min(64);
-    let mut repeated = case(kind, patterns, dtype, &[distinct, shape[1]], k);
+    made_of(64, kind, patterns, dtype, shape, k)
+}
+
+fn made_of(
+    distinct: usize,
+    kind: &str,
+    patterns: &[Pattern],
+    dtype: DType,
+    shape: [usize; 2],
+    k: usize,
+) -> Case {
+    let mut repeated = case(kind, patterns, dtype, &[distinct.min(shape[0]), shape[1]], k);
     repeated.name = case(kind, patterns, dtype, &shape, k).name;
-    repeated.repeating(&[LOGITS], shape[0] / distinct)
+    repeated.repeating(&[LOGITS], distinct, shape[0])
 }
 
 /// Both sides of each vector, wave, block and tile width, with the options taken in turn.
@@ -103,6 +113,12 @@ impl Checked for SoftmaxTopK {
             );
         }
         cases
+    }
+
+    fn grid_case(point: &mut Point) -> Case {
+        let columns = point.size(1024..=262_144);
+        let (shape, k) = ([point.rows(columns), columns], point.size(1..=160));
+        made_of(Case::distinct_rows(columns), "", RANDOM, point.pick(DType::FLOATS), shape, k)
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

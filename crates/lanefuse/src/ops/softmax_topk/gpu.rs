@@ -32,6 +32,7 @@ pub(super) const STREAM: Variant<Problem> =
 
 pub(super) const SPLIT: Variant<Problem> =
     Variant::gpu("split", "Several blocks share a row; for few rows", &SPLIT_KERNELS, split)
+        .synchronising()
         .accepting(|problem| split_of(problem).fits().and(has_small_k(problem)))
         .with_scratch(|problem, device| split_of(problem).scratch(device));
 
@@ -46,12 +47,8 @@ fn has_small_k(problem: &Problem) -> Result<(), &'static str> {
     if problem.k <= top_mass::MAX_K { Ok(()) } else { Err("k of at most 128") }
 }
 
-fn split_of(problem: &Problem) -> Split {
+pub(super) fn split_of(problem: &Problem) -> Split {
     Split { rows: problem.rows, columns: problem.columns, k: problem.k }
-}
-
-pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-    (split_of(problem).count(device) > 1).then_some(SPLIT.name)
 }
 
 /// A block that sorts in scratch keeps its piece of it for row after row.

@@ -1,19 +1,17 @@
 //! The k most likely columns of each row of logits, with their probabilities.
 
 mod api;
-#[cfg(feature = "internals")]
 mod cases;
 mod cpu;
 mod gpu;
-#[cfg(feature = "internals")]
 mod reference;
 
 pub use api::{SoftmaxOutput, SoftmaxTopK, TopProbs};
 
 use super::common::{MAX_COLUMNS, selectable_rows};
-use crate::backend::DeviceInfo;
 use crate::dispatch::{
-    Inputs, Kind, Op, OptionSpec, Options, Spec, TensorSpec, Value, Variant, index_type_option,
+    Feature, Inputs, Kind, Op, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
+    index_type_option,
 };
 use crate::error::Result;
 use crate::layout::{DType, Layout};
@@ -88,6 +86,16 @@ impl Op for SoftmaxTopK {
         cpu::BASELINE,
     ];
 
+    const FEATURES: &'static [Feature<Problem>] = &[
+        Feature::per_unit("rows_per_unit", |it| it.rows),
+        Feature::new("columns", |it| it.columns),
+        Feature::new("row_bytes", |it| it.columns * it.dtype.size()),
+        Feature::new("k", |it| it.k),
+        Feature::on_device("bytes_spared_by_split", |it, device| {
+            gpu::split_of(it).spared_columns(device) * it.dtype.size()
+        }),
+    ];
+
     type Problem = Problem;
 
     fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
@@ -109,9 +117,5 @@ impl Op for SoftmaxTopK {
     fn output(problem: &Problem, inputs: &Inputs<'_>, slot: usize) -> Result<Layout> {
         let dtype = if slot == PROBS { DType::F32 } else { problem.index_type };
         inputs[LOGITS].with_rows_of(dtype, problem.k)
-    }
-
-    fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-        gpu::prefer(problem, device)
     }
 }

@@ -6,7 +6,7 @@ use super::{
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Rng, Size, Tolerance, compare_values, label,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, Tolerance, compare_values, label,
     required,
 };
 
@@ -76,13 +76,17 @@ impl Recipe {
     }
 
     /// Many rows, made on the device out of fewer.
-    fn repeated(mut self, k: usize, order: TopKOrder) -> Case {
-        let (all, distinct) = (label(&self.shape), self.shape[0].min(16));
-        let repeats = std::mem::replace(&mut self.shape[0], distinct) / distinct;
+    fn repeated(self, k: usize, order: TopKOrder) -> Case {
+        self.made_of(16, k, order)
+    }
+
+    fn made_of(mut self, distinct: usize, k: usize, order: TopKOrder) -> Case {
+        let (all, rows) = (label(&self.shape), self.shape[0]);
+        self.shape[0] = rows.min(distinct);
         let few = label(&self.shape);
         let mut case = self.within(Windows::FullEnds).case(k, order);
         case.name = case.name.replacen(&few, &all, 1);
-        case.repeating(&[SCORES, ENDS], repeats)
+        case.repeating(&[SCORES, ENDS], distinct, rows)
     }
 }
 
@@ -176,6 +180,17 @@ impl Checked for TopKPerRowOp {
             );
         }
         cases
+    }
+
+    fn grid_case(point: &mut Point) -> Case {
+        let columns = point.size(4096..=point.most_elements().min(1 << 20));
+        let shape = [point.size(1..=2048.min(point.most_elements() / columns)), columns];
+        let (k, order) = (point.size(256..=2300), point.pick(&TopKOrder::ALL));
+        rows(RANDOM, point.pick(DType::FLOATS), &shape).made_of(
+            Case::distinct_rows(columns),
+            k,
+            order,
+        )
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {

@@ -23,6 +23,7 @@ simd::variants! {
     job: Selection,
     launch: launch,
     scratch: scratch,
+    source: ["cpu.rs"],
     about: "Vectors sift each row once, against a floor from a sample",
 }
 

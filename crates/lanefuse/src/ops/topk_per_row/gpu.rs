@@ -17,8 +17,6 @@ const CLUSTER_BLOCKS: usize = 8;
 const BASELINE_THREADS: u32 = 1024;
 
 const BLOCKS_PER_UNIT: u32 = 2;
-/// A shorter row is through one block before several could hand their candidates over.
-const MIN_SHARED_COLUMNS: usize = 24_576;
 /// A shorter part would save less time than it adds to the hand-over.
 const MIN_PART_COLUMNS: usize = 8192;
 const MAX_PARTS: usize = 32;
@@ -43,14 +41,17 @@ static BASELINE_KERNELS: [Kernel; 3] =
 
 pub(super) const BLOCK: Variant<Problem> =
     Variant::gpu("block", "A block reads a row once; for many rows", &BLOCK_KERNELS, block)
+        .synchronising()
         .accepting(has_small_k);
 
 pub(super) const CLUSTER: Variant<Problem> =
     Variant::gpu("cluster", "A cluster shares a row; for few rows", &CLUSTER_KERNELS, cluster)
+        .synchronising()
         .accepting(has_few_rows);
 
 pub(super) const SPLIT: Variant<Problem> =
     Variant::gpu("split", "Any number of blocks share a row; for few rows", &SPLIT_KERNELS, split)
+        .synchronising()
         .accepting(has_few_rows)
         .with_scratch(|problem, _| {
             let rows = problem.rows.min(MAX_SHARED_ROWS);
@@ -72,24 +73,12 @@ fn has_few_rows(problem: &Problem) -> Result<(), &'static str> {
     if problem.rows <= MAX_SHARED_ROWS { has_small_k(problem) } else { Err("at most 128 rows") }
 }
 
-/// A cluster hands over faster than `split`, so it is taken unless far more blocks would pay.
-pub(super) fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-    let parts = parts(problem, device);
-    // A cluster cannot span the whole GPU, so with more of them blocks start to share units.
-    let clusters_fit = problem.rows * CLUSTER_BLOCKS <= device.units * 3 / 4;
-    match parts {
-        _ if problem.columns < MIN_SHARED_COLUMNS || parts == 1 => None,
-        ..MAX_PARTS if clusters_fit && CLUSTER.runs_on(device) => Some(CLUSTER.name),
-        _ => Some(SPLIT.name),
-    }
-}
-
 fn resident_blocks(device: &DeviceInfo) -> usize {
     device.units * BLOCKS_PER_UNIT as usize
 }
 
 /// How many blocks share a row: as many as can all run at once, and are each worth their hand-over.
-fn parts(problem: &Problem, device: &DeviceInfo) -> usize {
+pub(super) fn parts(problem: &Problem, device: &DeviceInfo) -> usize {
     let room = resident_blocks(device) / problem.rows.max(1);
     room.min(problem.columns.div_ceil(MIN_PART_COLUMNS)).clamp(1, MAX_PARTS)
 }

@@ -1,21 +1,18 @@
 //! The columns of the k largest scores in a window of each row.
 
 mod api;
-#[cfg(feature = "internals")]
 mod cases;
 mod cpu;
 mod gpu;
-#[cfg(feature = "internals")]
 mod reference;
 
 pub use api::{TopColumns, TopKOrder, TopKPerRow};
 
 use super::common::per_row::{self, PerRow};
 use super::common::{MAX_COLUMNS, selectable_rows};
-use crate::backend::DeviceInfo;
 use crate::dispatch::{
-    Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant, flag_option,
-    index_type_option,
+    Feature, Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
+    flag_option, index_type_option,
 };
 use crate::error::Result;
 use crate::layout::{DType, Layout, Rows};
@@ -109,6 +106,18 @@ impl Op for TopKPerRowOp {
         cpu::BASELINE,
     ];
 
+    const FEATURES: &'static [Feature<Problem>] = &[
+        Feature::per_unit("rows_per_unit", |it| it.rows),
+        Feature::new("columns", |it| it.columns),
+        Feature::new("row_bytes", |it| it.columns * it.dtype.size()),
+        Feature::new("k", |it| it.k),
+        Feature::on_device("blocks_per_row", gpu::parts),
+        Feature::on_device("columns_spared_by_split", |it, device| {
+            it.columns - it.columns / gpu::parts(it, device)
+        }),
+        Feature::new("sorts_by_value", |it| (it.order == TopKOrder::Value).into()),
+    ];
+
     type Problem = Problem;
 
     fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
@@ -150,10 +159,6 @@ impl Op for TopKPerRowOp {
 
     fn has_output(problem: &Problem, slot: usize) -> bool {
         slot != VALUES || problem.has_values
-    }
-
-    fn prefer(problem: &Problem, device: &DeviceInfo) -> Option<&'static str> {
-        gpu::prefer(problem, device)
     }
 }
 

@@ -83,8 +83,8 @@ pub fn run_case(
     let mut plans = trial.plans()?;
     plans.retain(|plan| settings.variant.as_ref().is_none_or(|only| only == plan.variant()));
     let outcomes = plans.iter().map(|plan| {
-        let verdict = match case.repeats {
-            1 => runs::check(&trial, plan, settings.bug),
+        let verdict = match case.repetition {
+            None => runs::check(&trial, plan, settings.bug),
             _ => Staged::new(&trial).and_then(|mut staged| staged.verify(plan.variant())),
         };
         let failure = verdict.unwrap_or_else(|error| Err(error.to_string())).err();

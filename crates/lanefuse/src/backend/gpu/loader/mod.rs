@@ -16,9 +16,10 @@ use parking_lot::{Mutex, RwLock};
 use super::cache::DiskCache;
 use super::compiler::Compiler;
 use super::pack::{self, Extent, Pack};
-use super::program::{Program, Target, fingerprint};
+use super::program::{Program, Target};
 use super::{Kernel, RawFunction};
 use crate::backend::select::Obstacle;
+use crate::backend::store::fingerprint;
 use crate::error::Result;
 
 /// A vendor's handle of a loaded image.

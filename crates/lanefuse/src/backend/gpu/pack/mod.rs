@@ -19,7 +19,8 @@ use std::path::Path;
 use parking_lot::Mutex;
 
 use super::Kernel;
-use super::program::{MAX_IMAGE_BYTES, Program, Target, fingerprint};
+use super::program::{MAX_IMAGE_BYTES, Program, Target};
+use crate::backend::store::fingerprint;
 
 pub(super) const PATH_VARIABLE: &str = "LANEFUSE_KERNEL_PACK";
 

@@ -44,6 +44,11 @@ impl Split {
         room.min(worthwhile).min(MAX_MERGED / self.k).clamp(1, MAX_PARTS)
     }
 
+    /// The columns that a block is spared by the others, which is what a split saves.
+    pub(crate) fn spared_columns(self, device: &DeviceInfo) -> usize {
+        self.columns - self.columns / self.count(device)
+    }
+
     pub(crate) fn scratch(self, device: &DeviceInfo) -> ScratchSize {
         let rows = self.rows.min(MAX_SPLIT_ROWS);
         let blocks = (rows * MAX_PARTS).min(resident_blocks(device)).max(rows);

@@ -172,13 +172,17 @@ LF_DEVICE u32 collect(Stash& stash, Ranking& ranking, const Span<T>& span, u32 k
     const T loose = has_loose ? span.load_loose(thread_index()) : T{};
     if (thread_index() == 0) stash.count = 0;
 
+    // A short span leaves the last waves little or nothing, so the bound is for the others to find.
+    const u32 full_waves = clamp(span.vector_count / WAVE, 1u, WAVES);
+    const u32 share = wave_index() < full_waves ? divide_up(k, full_waves) : 0;
+
     f32 largest = not_a_number();
     u32 bound = 0;
     for (u32 start = 0; start < span.vector_count; start += TILE) {
         const Tile<T> tile(span, start);
         largest = tile.max_with(largest);
         // If each wave has its share of k lanes at or above some key, the block has k at the least.
-        const u32 wave_bound = wave_ranked_key(key_of(largest), divide_up(k, WAVES));
+        const u32 wave_bound = share == 0 ? ~0u : wave_ranked_key(key_of(largest), share);
         if (lane_index() == 0) stash.wave_bounds[wave_index()] = wave_bound;
         observer.expect(largest);
         tile.show_to(observer);

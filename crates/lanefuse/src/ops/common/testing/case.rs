@@ -16,6 +16,16 @@ pub enum Size {
 
 type MakeInputs = dyn Fn(&mut Rng) -> Vec<Option<HostTensor>> + Send + Sync;
 
+/// How a large problem is made on the device out of a small one. Its outputs then repeat too.
+#[derive(Clone, Copy)]
+pub(crate) struct Repetition {
+    /// The inputs that repeat on their first axis.
+    pub(crate) slots: &'static [usize],
+    /// That axis in the small problem, and in the large one, which may end with a part of it.
+    pub(crate) distinct: usize,
+    pub(crate) rows: usize,
+}
+
 /// Options, and a recipe for inputs.
 pub struct Case {
     /// Unique within the op. It also seeds the data.
@@ -24,11 +34,11 @@ pub struct Case {
     pub size: Size,
     options: Vec<(&'static str, Value)>,
     make_inputs: Box<MakeInputs>,
-    /// How many times the inputs in `repeated` are repeated on their first axis, on the device.
-    pub(crate) repeats: usize,
-    pub(crate) repeated: &'static [usize],
+    pub(crate) repetition: Option<Repetition>,
     /// An optional output that is not asked for.
     pub(crate) omitted: Option<usize>,
+    /// A tensor that the floor does not count, since another design could do without it.
+    pub(crate) avoidable: Option<usize>,
     /// Whether equal calls must give equal bits.
     pub(crate) is_repeatable: bool,
 }
@@ -44,9 +54,9 @@ impl Case {
             size: Size::Small,
             options: Vec::new(),
             make_inputs: Box::new(move |rng| make_inputs(rng).map(Into::into).into()),
-            repeats: 1,
-            repeated: &[],
+            repetition: None,
             omitted: None,
+            avoidable: None,
             is_repeatable: true,
         }
     }
@@ -61,13 +71,25 @@ impl Case {
         Self { size, ..self }
     }
 
-    /// Makes a large problem out of a small one, whose outputs then repeat on their first axis too.
-    pub(crate) fn repeating(self, slots: &'static [usize], repeats: usize) -> Self {
-        Self { repeats, repeated: slots, ..self }
+    /// Repeats the first `distinct` rows of these inputs, which is all that they have, if `rows` is more.
+    pub(crate) fn repeating(self, slots: &'static [usize], distinct: usize, rows: usize) -> Self {
+        Self {
+            repetition: (rows > distinct).then_some(Repetition { slots, distinct, rows }),
+            ..self
+        }
+    }
+
+    /// How many rows of this length the reference is quick on.
+    pub(crate) fn distinct_rows(row_len: usize) -> usize {
+        ((1 << 16) / row_len.max(1)).clamp(1, 256)
     }
 
     pub(crate) fn without(self, slot: usize) -> Self {
         Self { omitted: Some(slot), ..self }
+    }
+
+    pub(crate) fn avoidable(self, slot: usize) -> Self {
+        Self { avoidable: Some(slot), ..self }
     }
 
     /// For the options under which an op leaves the order of its outputs open.

@@ -81,6 +81,13 @@ impl HostTensor {
         Self { layout, bytes: self.bytes[at * dtype.size()..][..dtype.size()].into() }
     }
 
+    /// With the first axis turned, so that what was first is at `by`.
+    pub(crate) fn rotated(mut self, by: usize) -> Self {
+        let bytes = self.bytes.len() / self.layout.shape()[0] * by;
+        self.bytes.rotate_right(bytes);
+        self
+    }
+
     /// The bits of its one integer, which `f64` may not hold.
     pub(crate) fn integer(&self) -> i64 {
         self.bytes[..].try_into().map_or(self.values()[0] as i64, i64::from_ne_bytes)

@@ -2,12 +2,15 @@
 
 mod case;
 mod compare;
+mod grid;
 mod host;
 mod random;
 mod rows;
 
+pub(crate) use case::Repetition;
 pub use case::{Case, Size};
 pub(crate) use compare::{Tolerance, compare, compare_values};
+pub use grid::Point;
 pub use host::HostTensor;
 pub use random::Rng;
 pub(crate) use rows::{Pattern, ranking};
@@ -16,13 +19,16 @@ use crate::backend::DeviceInfo;
 use crate::dispatch::Op;
 
 /// Takes an op's outputs by slot, and says what is wrong with them.
-pub(crate) type Judge = Box<dyn Fn(&[Option<HostTensor>]) -> Result<(), String>>;
+pub(crate) type Judge = Box<dyn Fn(&[Option<HostTensor>]) -> Result<(), String> + Send>;
 
 /// The part of an op's declaration that only the tools need.
 pub(crate) trait Checked: Op {
     fn cases() -> Vec<Case>;
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case>;
+
+    /// Any problem that users may have, with random data: selectors are fitted to these.
+    fn grid_case(point: &mut Point) -> Case;
 
     /// Computes the reference on `inputs`, and holds outputs to the op's tolerance against it.
     fn judge(problem: &Self::Problem, inputs: &[Option<HostTensor>]) -> Judge;

@@ -23,6 +23,11 @@ impl Rng {
         ((u128::from(self.bits()) * end as u128) >> 64) as usize
     }
 
+    /// A number from 0 up to 1.
+    pub fn uniform(&mut self) -> f64 {
+        (self.bits() >> 11) as f64 / 2f64.powi(53)
+    }
+
     /// One of `choices`.
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]

@@ -24,6 +24,7 @@ simd::variants! {
     job: Tokens,
     launch: launch,
     scratch: scratch,
+    source: ["mod.rs", "plain.rs", "vectors.rs"],
     about: "Vectors score the experts, and rank the few that may win by counting",
 }
 

@@ -24,6 +24,7 @@ simd::variants! {
     job: Stream,
     launch: launch,
     scratch: scratch,
+    source: ["mod.rs", "baseline.rs", "stream.rs"],
     about: "Vectors weigh each row and select from it in one pass",
 }
 

@@ -1,0 +1,204 @@
+//! MinGRU, a recurrence whose gates depend only on its input, and its gradient. The two ops share
+//! their problem, and their kernels share all but the loops.
+
+mod api;
+mod backward;
+mod cases;
+mod cpu;
+mod forward;
+mod gpu;
+mod judge;
+mod reference;
+
+pub use api::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
+pub(crate) use backward::BackwardOp;
+pub(crate) use forward::ForwardOp;
+
+use crate::dispatch::{Feature, Inputs, Kind, Operands, OptionSpec, Options, Spec};
+use crate::dispatch::{TensorSpec, Value};
+use crate::error::Result;
+use crate::layout::{DType, Layout};
+
+// The slots that both ops have, and the place of their option.
+const COMBINED: usize = 0;
+const X: usize = 1;
+const STATE: usize = 2;
+const RESETS: usize = 3;
+const CHECKPOINT_INTERVAL: usize = 0;
+
+const MAX_CHANNELS: usize = 1 << 24;
+const MAX_STEPS: usize = i32::MAX as usize;
+/// The most steps that backward recomputes at once, and so the best interval.
+const MAX_TILE: usize = 32;
+
+const SHARED_TENSORS: [TensorSpec; 4] = [
+    TensorSpec::input("combined", DType::FLOATS, "[B, T, 3H]", "a, b and p; without x, a and b"),
+    TensorSpec::input("x", DType::FLOATS, "[B, T, H]", "What y mixes with h").optional(),
+    TensorSpec::input("state", &[DType::F32], "[B, H]", "h before the first step").optional(),
+    TensorSpec::input("resets", &[DType::U8], "[B, T]", "Non-zero clears h first").optional(),
+];
+
+const OPTIONS: &[OptionSpec] = &[OptionSpec {
+    name: "checkpoint_interval",
+    kind: Kind::Int(1, i64::MAX as i128),
+    default: Some(Value::Unset),
+    about: "The steps from one checkpoint to the next; by default 32",
+}];
+
+const FEATURES: &[Feature<Problem>] = &[
+    Feature::new("steps", |it| it.steps),
+    Feature::per_unit("channels_per_unit", |it| it.batch * it.channels),
+    Feature::per_unit("elements_per_unit", |it| it.batch * it.steps * it.channels),
+    Feature::new("element_bytes", |it| it.dtype.size()),
+    Feature::new("channels", |it| it.channels),
+    Feature::new("tile_percent_used", |it| {
+        100 * it.steps / it.steps.max(1).next_multiple_of(MAX_TILE)
+    }),
+    Feature::new("parts", Problem::parts),
+];
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Problem {
+    dtype: DType,
+    batch: usize,
+    steps: usize,
+    channels: usize,
+    has_x: bool,
+    /// No longer than the sequence.
+    interval: usize,
+    is_backward: bool,
+    /// Whether backward is given them.
+    has_checkpoints: bool,
+}
+
+impl Problem {
+    /// Validates what both ops take.
+    fn new(spec: &Spec, options: Options<'_>, inputs: &Inputs<'_>) -> Result<Self> {
+        let (combined, has_x) = (&inputs[COMBINED], inputs.get(X).is_some());
+        let (parts, form) = if has_x { (3, "3H], with `x`") } else { (2, "2H], without `x`") };
+        let (batch, steps, channels) = match *combined.shape() {
+            [batch, steps, width] if width.is_multiple_of(parts) => (batch, steps, width / parts),
+            _ => return Err(spec.wrong("combined", format!("the shape [B, T, {form}"), combined)),
+        };
+        if channels > MAX_CHANNELS || steps.max(batch) > MAX_STEPS {
+            let expected = format!("B and T of at most {MAX_STEPS}, and H of {MAX_CHANNELS}");
+            return Err(spec.wrong("combined", expected, combined));
+        }
+        let is_set = options.is_set(CHECKPOINT_INTERVAL);
+        let interval = if is_set { options.size(CHECKPOINT_INTERVAL) } else { MAX_TILE };
+        let problem = Self {
+            dtype: combined.dtype(),
+            batch,
+            steps,
+            channels,
+            has_x,
+            interval: interval.min(steps).max(1),
+            is_backward: false,
+            has_checkpoints: false,
+        };
+        expect(spec, inputs, X, problem.sequences(1)?)?;
+        expect(spec, inputs, STATE, problem.state()?)?;
+        expect(spec, inputs, RESETS, Layout::contiguous(DType::U8, [batch, steps])?)?;
+        Ok(problem)
+    }
+
+    /// How many of a, b and p there are.
+    fn parts(&self) -> usize {
+        2 + usize::from(self.has_x)
+    }
+
+    fn sequences(&self, parts: usize) -> Result<Layout> {
+        Layout::contiguous(self.dtype, [self.batch, self.steps, parts * self.channels])
+    }
+
+    fn state(&self) -> Result<Layout> {
+        Layout::contiguous(DType::F32, [self.batch, self.channels])
+    }
+
+    fn checkpoints(&self) -> Result<Layout> {
+        let count = self.steps.div_ceil(self.interval);
+        Layout::contiguous(DType::F32, [self.batch, count, self.channels])
+    }
+
+    /// Whether backward is given the state at the start of each tile of this many steps.
+    fn has_checkpoints_for(&self, tile: usize) -> bool {
+        self.steps <= tile || self.has_checkpoints && tile.is_multiple_of(self.interval)
+    }
+}
+
+/// Holds an input, if it is there, to the type and shape that `combined` implies.
+fn expect(spec: &Spec, inputs: &Inputs<'_>, slot: usize, expected: Layout) -> Result<()> {
+    match inputs.get(slot) {
+        Some(given) if (given.dtype(), given.shape()) != (expected.dtype(), expected.shape()) => {
+            let expected = format!("{expected}, since `combined` is {}", inputs[COMBINED]);
+            Err(spec.wrong(spec.tensors[slot].name, expected, given))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A tensor `[batch, step, channel]`, or one with two of those axes. `tile.cuh` has its twin.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Sequences {
+    /// Zero for an optional tensor that was not given.
+    address: usize,
+    /// In bytes.
+    batch_step: usize,
+    time_step: usize,
+}
+
+impl Sequences {
+    fn new(operands: &Operands, slot: usize) -> Self {
+        let Some((address, layout)) = operands.get(slot) else { return Self::default() };
+        // The stride of an axis with one position means nothing.
+        let step = |axis: usize| match axis + 1 < layout.rank() && layout.shape()[axis] > 1 {
+            true => layout.strides()[axis] * layout.dtype().size(),
+            false => 0,
+        };
+        Self { address, batch_step: step(0), time_step: step(1) }
+    }
+
+    fn is_present(&self) -> bool {
+        self.address != 0
+    }
+
+    /// Only every `nth` step.
+    fn every(self, nth: usize) -> Self {
+        Self { time_step: self.time_step * nth, ..self }
+    }
+
+    fn is_aligned(&self, bytes: usize) -> bool {
+        (self.address | self.batch_step | self.time_step).is_multiple_of(bytes)
+    }
+}
+
+/// The tensors of either op as kernels read them.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Tensors {
+    combined: Sequences,
+    x: Sequences,
+    state: Sequences,
+    resets: Sequences,
+    checkpoints: Sequences,
+    y: Sequences,
+    final_state: Sequences,
+    grad_y: Sequences,
+    grad_final_state: Sequences,
+    grad_combined: Sequences,
+    grad_x: Sequences,
+    grad_state: Sequences,
+}
+
+impl Tensors {
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        let [combined, x, state, resets] =
+            [COMBINED, X, STATE, RESETS].map(|slot| Sequences::new(operands, slot));
+        let shared = Self { combined, x, state, resets, ..Self::default() };
+        match problem.is_backward {
+            false => forward::tensors(shared, operands),
+            true => backward::tensors(shared, operands),
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Fits a shallow decision tree to a sweep, so that it loses the least time to the best variants.
+//!
+//! A leaf ranks variants rather than naming one. So no question is spent on what a variant accepts,
+//! and all go to where one overtakes another. The tree grows from the root, and at each node takes
+//! the question that leads to the best tree of two levels.
+
+use std::fmt;
+
+use crate::dispatch::selector::Tree;
+
+const MAX_DEPTH: usize = 4;
+/// A rare large loss is worse than many small ones: one of 10% counts double, and of 40% fivefold.
+const PENALTY_ON_LARGE_LOSSES: f64 = 10.0;
+/// A question must save this much: as much as a loss of 7% on one shape, and 0.03% on each.
+const QUESTION_COST: f64 = 0.12;
+const QUESTION_COST_PER_SAMPLE: f64 = 0.0003;
+/// Fewer shapes than this show noise as readily as a pattern.
+const MIN_SAMPLES_IN_A_LEAF: usize = 3;
+/// The thresholds of each feature that are looked beyond.
+const THRESHOLDS_TRIED: usize = 48;
+/// Ranking tries every subset of the variants.
+const MAX_VARIANTS: usize = 16;
+
+/// One shape of a sweep. Those of one op have the same features in the same order.
+#[derive(Debug, Clone, Default)]
+pub struct Sample {
+    /// By name.
+    pub features: Vec<(String, f64)>,
+    /// Of each variant that accepts the shape, in any one unit, and in the order of the op's table.
+    pub times: Vec<(String, f64)>,
+}
+
+impl Sample {
+    /// A variant's time over the best one's.
+    pub fn regret(&self, variant: &str) -> Option<f64> {
+        let best = self.times.iter().map(|it| it.1).fold(f64::INFINITY, f64::min);
+        self.times.iter().find(|it| it.0 == variant).map(|it| it.1 / best)
+    }
+
+    /// The regret of the variant that a tree leads to, as the dispatcher would follow it.
+    pub fn regret_under(&self, tree: &Tree) -> Option<f64> {
+        let value = |name: &String| self.features.iter().find(|it| it.0 == *name).map(|it| it.1);
+        let listed = tree.walk(|name| value(name).unwrap_or_default(), drop);
+        listed.iter().chain(self.times.iter().map(|it| &it.0)).find_map(|it| self.regret(it))
+    }
+
+    /// Whether a tree is wrong about this shape, or would be if one of its thresholds were a little off.
+    pub(super) fn is_contested(&self, tree: &Tree) -> bool {
+        const NEAR: f64 = 1.4;
+        const COSTLY: f64 = 1.1;
+        let is_costly = |(feature, factor): (usize, f64)| {
+            let mut moved = self.clone();
+            moved.features[feature].1 *= factor;
+            moved.regret_under(tree) > Some(COSTLY)
+        };
+        (0..self.features.len()).flat_map(|at| [(at, NEAR), (at, 1.0 / NEAR)]).any(is_costly)
+    }
+}
+
+/// The chosen variant's time over the best one's, on some shapes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Regret {
+    /// How many shapes.
+    pub shapes: usize,
+    /// The geometric mean.
+    pub mean: f64,
+    /// The largest.
+    pub worst: f64,
+}
+
+impl Regret {
+    /// `None` for no shapes.
+    pub fn of(ratios: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let ratios: Vec<_> = ratios.into_iter().collect();
+        let (shapes, worst) = (ratios.len(), ratios.iter().copied().reduce(f64::max)?);
+        let mean = (ratios.iter().map(|it| it.ln()).sum::<f64>() / shapes as f64).exp();
+        Some(Self { shapes, mean, worst })
+    }
+}
+
+impl fmt::Display for Regret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { shapes, mean, worst } = self;
+        write!(f, "{mean:.3} in the mean and {worst:.3} at worst, on {shapes} unseen shapes")
+    }
+}
+
+/// The tree for one op's samples, or what is wrong with them.
+pub fn fit(samples: &[Sample]) -> Result<Tree, &'static str> {
+    let names = |sample: &Sample| sample.features.iter().map(|it| it.0.clone()).collect::<Vec<_>>();
+    let features = names(samples.first().ok_or("there are no shapes to fit")?);
+    let is_sound = |it: &Sample| {
+        let are_times = it.times.iter().all(|(_, time)| time.is_normal() && *time > 0.0);
+        let are_counts = it.features.iter().all(|(_, count)| (0.0..1e30).contains(count));
+        names(it) == features && !it.times.is_empty() && are_times && are_counts
+    };
+    if !samples.iter().all(is_sound) {
+        return Err("each shape needs the same features, and one or more times above zero");
+    }
+    let mut variants: Vec<&str> = Vec::new();
+    for (name, _) in samples.iter().flat_map(|sample| &sample.times) {
+        variants.extend((!variants.contains(&name.as_str())).then_some(name.as_str()));
+    }
+    if variants.len() > MAX_VARIANTS {
+        return Err("an op may have at most 16 variants on a device");
+    }
+
+    let (mut classes, mut shapes) = (Vec::new(), Vec::new());
+    for sample in samples {
+        let regrets: Vec<_> = variants.iter().map(|name| sample.regret(name)).collect();
+        let accepting = regrets.iter().rfold(0, |bits, it| bits << 1 | u32::from(it.is_some()));
+        classes.extend((!classes.contains(&accepting)).then_some(accepting));
+        shapes.push(Shape {
+            features: sample.features.iter().map(|it| it.1).collect(),
+            class: classes.iter().take_while(|&&class| class != accepting).count(),
+            losses: std::array::from_fn(|at| regrets.get(at).copied().flatten().map_or(0.0, loss)),
+        });
+    }
+    let question_cost = QUESTION_COST + QUESTION_COST_PER_SAMPLE * samples.len() as f64;
+    let fitter = Fitter { variants: variants.len(), classes, question_cost };
+    let (tree, _) = fitter.grow(&shapes.iter().collect::<Vec<_>>(), MAX_DEPTH);
+    tree.rename(&|&at| Ok(features[at].clone()), &|&at| Ok(variants[at].into()))
+}
+
+fn loss(regret: f64) -> f64 {
+    regret.ln() * (1.0 + PENALTY_ON_LARGE_LOSSES * regret.ln())
+}
+
+/// For each variant.
+type Losses = [f64; MAX_VARIANTS];
+
+struct Shape {
+    features: Vec<f64>,
+    /// Shapes of one class are accepted by the same variants.
+    class: usize,
+    losses: Losses,
+}
+
+struct Fitter {
+    variants: usize,
+    /// A bit for each variant that accepts the class.
+    classes: Vec<u32>,
+    question_cost: f64,
+}
+
+/// Whether a feature is below a threshold.
+type Question = (usize, f64);
+
+impl Fitter {
+    /// The tree, and its losses and questions together.
+    fn grow(&self, shapes: &[&Shape], depth: usize) -> (Tree<usize>, f64) {
+        let (ranking, leaf_cost) = self.rank(shapes);
+        let cost_after = |&question: &Question| {
+            let halves = divide(shapes, question);
+            halves.iter().map(|half| self.least_cost(half, depth > 1)).sum::<f64>()
+        };
+        let candidates = if depth > 0 { questions(shapes) } else { Vec::new() };
+        let costs = candidates.into_iter().map(|question| (cost_after(&question), question));
+        if let Some((_, (feature, threshold))) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            let [below, above] =
+                divide(shapes, (feature, threshold)).map(|half| self.grow(&half, depth - 1));
+            let cost = below.1 + above.1 + self.question_cost;
+            if cost < leaf_cost {
+                let branches = Box::new([below.0, above.0]);
+                return (Tree::If { feature, threshold, branches }, cost);
+            }
+        }
+        (Tree::Use(ranking), leaf_cost)
+    }
+
+    /// A close estimate of the cost of a leaf, or of the best tree with one question.
+    fn least_cost(&self, shapes: &[&Shape], may_ask: bool) -> f64 {
+        let (all, mut sorted) = (self.totals(shapes), shapes.to_vec());
+        let mut least = self.leaf_cost(|class, variant| all[class][variant]);
+        for feature in 0..if may_ask { shapes[0].features.len() } else { 0 } {
+            sorted.sort_by(|a, b| a.features[feature].total_cmp(&b.features[feature]));
+            let mut below = self.totals(&[]);
+            for (count, shape) in (1..).zip(&sorted) {
+                add(&mut below, shape);
+                if can_cut(&sorted, feature, count) {
+                    let cost = self.leaf_cost(|class, it| below[class][it])
+                        + self.leaf_cost(|class, it| all[class][it] - below[class][it]);
+                    least = least.min(cost + self.question_cost);
+                }
+            }
+        }
+        least
+    }
+
+    /// If each class could have its own best variant, as under some ranking it nearly always can.
+    fn leaf_cost(&self, total: impl Fn(usize, usize) -> f64) -> f64 {
+        let of_class = |(class, accepting): (usize, &u32)| {
+            let variants = (0..self.variants).filter(|variant| accepting >> variant & 1 == 1);
+            variants.map(|variant| total(class, variant)).fold(f64::INFINITY, f64::min)
+        };
+        self.classes.iter().enumerate().map(of_class).sum()
+    }
+
+    /// For each class.
+    fn totals(&self, shapes: &[&Shape]) -> Vec<Losses> {
+        let mut totals = vec![[0.0; MAX_VARIANTS]; self.classes.len()];
+        shapes.iter().for_each(|shape| add(&mut totals, shape));
+        totals
+    }
+
+    /// The best order of variants and its cost. What a variant is left with depends only on which
+    /// others come before it, so the best order of each subset builds on those of smaller ones.
+    fn rank(&self, shapes: &[&Shape]) -> (Vec<usize>, f64) {
+        let totals = self.totals(shapes);
+        let mut present: Vec<_> = shapes.iter().map(|shape| shape.class).collect();
+        present.sort_unstable();
+        present.dedup();
+        let mut orders = vec![(Vec::new(), f64::INFINITY); 1 << self.variants];
+        orders[0].1 = 0.0;
+        let mut best = (Vec::new(), f64::INFINITY);
+        for listed in 0..orders.len() {
+            let (order, cost) = orders[listed].clone();
+            let left = || present.iter().filter(|&&class| self.classes[class] & listed as u32 == 0);
+            if left().next().is_none() && cost < best.1 {
+                best = (order.clone(), cost);
+            }
+            for next in 0..self.variants {
+                let taken = left().filter(|&&class| self.classes[class] >> next & 1 == 1);
+                let added = taken.map(|&class| totals[class][next]).reduce(|a, b| a + b);
+                let longer = &mut orders[listed | 1 << next];
+                if let Some(cost) = added.map(|added| cost + added).filter(|&it| it < longer.1) {
+                    *longer = ([&order[..], &[next]].concat(), cost);
+                }
+            }
+        }
+        best
+    }
+}
+
+fn add(totals: &mut [Losses], shape: &Shape) {
+    totals[shape.class].iter_mut().zip(shape.losses).for_each(|(total, loss)| *total += loss);
+}
+
+fn divide<'a>(shapes: &[&'a Shape], (feature, threshold): Question) -> [Vec<&'a Shape>; 2] {
+    let halves = shapes.iter().partition(|shape| shape.features[feature] < threshold);
+    <[_; 2]>::from(halves)
+}
+
+/// Whether a threshold can have just the first `count` of these sorted shapes below it.
+fn can_cut(sorted: &[&Shape], feature: usize, count: usize) -> bool {
+    count.min(sorted.len() - count) >= MIN_SAMPLES_IN_A_LEAF
+        && sorted[count - 1].features[feature] < sorted[count].features[feature]
+}
+
+/// Evenly spread over the shapes, for each feature.
+fn questions(shapes: &[&Shape]) -> Vec<Question> {
+    let of_feature = |feature: usize| {
+        let mut sorted = shapes.to_vec();
+        sorted.sort_by(|a, b| a.features[feature].total_cmp(&b.features[feature]));
+        let cuts: Vec<_> = (1..sorted.len()).filter(|&it| can_cut(&sorted, feature, it)).collect();
+        let stride = cuts.len().div_ceil(THRESHOLDS_TRIED).max(1);
+        cuts.into_iter().step_by(stride).map(move |count| {
+            let [low, high] = [count - 1, count].map(|at| sorted[at].features[feature]);
+            (feature, round_between(low, high))
+        })
+    };
+    (0..shapes[0].features.len()).flat_map(of_feature).collect()
+}
+
+/// The number with the fewest digits near the middle of a gap: above `low`, and up to `high`.
+fn round_between(low: f64, high: f64) -> f64 {
+    let middle = (low + high) / 2.0;
+    let rounded = |digits: usize| format!("{middle:.digits$e}").parse().ok();
+    (0..8).filter_map(rounded).find(|&it| low < it && it <= high).unwrap_or(high)
+}
