@@ -11,7 +11,7 @@ pub(crate) struct Feature<P> {
 enum Count<P> {
     Plain(fn(&P) -> usize),
     PerUnit(fn(&P) -> usize),
-    OnDevice(fn(&P, &DeviceInfo) -> usize),
+    Derived(fn(&P, &DeviceInfo) -> f64),
 }
 
 impl<P> Feature<P> {
@@ -24,15 +24,17 @@ impl<P> Feature<P> {
         Self { name, count: Count::PerUnit(count) }
     }
 
-    pub(crate) const fn on_device(name: &'static str, count: fn(&P, &DeviceInfo) -> usize) -> Self {
-        Self { name, count: Count::OnDevice(count) }
+    /// A tree asks of one feature at a time. Where variants trade one size against another, a feature
+    /// that weighs the two saves it a staircase of questions.
+    pub(crate) const fn derived(name: &'static str, value: fn(&P, &DeviceInfo) -> f64) -> Self {
+        Self { name, count: Count::Derived(value) }
     }
 
     pub(crate) fn value(&self, problem: &P, device: &DeviceInfo) -> f64 {
         match self.count {
             Count::Plain(count) => count(problem) as f64,
             Count::PerUnit(count) => count(problem) as f64 / device.units as f64,
-            Count::OnDevice(count) => count(problem, device) as f64,
+            Count::Derived(value) => value(problem, device),
         }
     }
 }

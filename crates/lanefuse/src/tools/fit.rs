@@ -11,9 +11,12 @@ use crate::dispatch::selector::Tree;
 const MAX_DEPTH: usize = 4;
 /// A rare large loss is worse than many small ones: one of 10% counts double, and of 40% fivefold.
 const PENALTY_ON_LARGE_LOSSES: f64 = 10.0;
-/// A question must save this much: as much as a loss of 7% on one shape, and 0.03% on each.
-const QUESTION_COST: f64 = 0.12;
-const QUESTION_COST_PER_SAMPLE: f64 = 0.0003;
+/// What a question must save: from a loss of 10% on one shape up. The noisier the times, the more.
+const QUESTION_COSTS: [f64; 4] = [0.2, 0.6, 1.8, 5.4];
+/// Each cost is judged by fitting without one of so many parts of the shapes, and trying on that part.
+const FOLDS: usize = 4;
+/// A smaller tree is taken if its losses are within this factor.
+const AS_GOOD: f64 = 1.1;
 /// Fewer shapes than this show noise as readily as a pattern.
 const MIN_SAMPLES_IN_A_LEAF: usize = 3;
 /// The thresholds of each feature that are looked beyond.
@@ -85,8 +88,34 @@ impl fmt::Display for Regret {
     }
 }
 
-/// The tree for one op's samples, or what is wrong with them.
+/// The smallest tree that does about as well as any on shapes that it was not fitted to. The samples
+/// are one op's, and the error says what is wrong with them.
 pub fn fit(samples: &[Sample]) -> Result<Tree, &'static str> {
+    let finest = fit_finely(samples)?;
+    if finest.depth() == 0 {
+        return Ok(finest);
+    }
+    let losses = QUESTION_COSTS.map(|cost| {
+        let of_fold = |fold: usize| {
+            let part =
+                |is_tried| (0..samples.len()).filter(move |at| (at % FOLDS == fold) == is_tried);
+            let fitted: Vec<_> = part(false).map(|at| samples[at].clone()).collect();
+            let tree = fit_at(&fitted, cost).expect("they are sound, and more than one");
+            part(true).filter_map(|at| samples[at].regret_under(&tree)).map(loss).sum::<f64>()
+        };
+        (0..FOLDS).map(of_fold).sum::<f64>()
+    });
+    let least = losses.into_iter().fold(f64::INFINITY, f64::min);
+    let chosen = losses.iter().rposition(|&loss| loss <= AS_GOOD * least).unwrap_or_default();
+    fit_at(samples, QUESTION_COSTS[chosen])
+}
+
+/// With every question that may be worth asking.
+pub(super) fn fit_finely(samples: &[Sample]) -> Result<Tree, &'static str> {
+    fit_at(samples, QUESTION_COSTS[0])
+}
+
+fn fit_at(samples: &[Sample], question_cost: f64) -> Result<Tree, &'static str> {
     let names = |sample: &Sample| sample.features.iter().map(|it| it.0.clone()).collect::<Vec<_>>();
     let features = names(samples.first().ok_or("there are no shapes to fit")?);
     let is_sound = |it: &Sample| {
@@ -116,7 +145,6 @@ pub fn fit(samples: &[Sample]) -> Result<Tree, &'static str> {
             losses: std::array::from_fn(|at| regrets.get(at).copied().flatten().map_or(0.0, loss)),
         });
     }
-    let question_cost = QUESTION_COST + QUESTION_COST_PER_SAMPLE * samples.len() as f64;
     let fitter = Fitter { variants: variants.len(), classes, question_cost };
     let (tree, _) = fitter.grow(&shapes.iter().collect::<Vec<_>>(), MAX_DEPTH);
     tree.rename(&|&at| Ok(features[at].clone()), &|&at| Ok(variants[at].into()))

@@ -24,9 +24,10 @@ pub fn all_kernels() -> Vec<&'static Kernel> {
 }
 
 /// Compiles the ops' kernels side by side, which is quicker than one by one as they are met.
-fn load_kernels(device: &Device, ops: &[&dyn AnyOp]) -> Result<()> {
+fn load_kernels(device: &Device, ops: &[&dyn AnyOp], only: Option<&str>) -> Result<()> {
     let Some(gpu) = device.backend().gpu() else { return Ok(()) };
     let variants = ops.iter().flat_map(|op| op.variants(Some(device.info())));
+    let variants = variants.filter(|variant| only.is_none_or(|name| name == variant.name));
     gpu::load_all(gpu, &Kernel::distinct(variants.flat_map(|variant| variant.kernels)))
 }
 

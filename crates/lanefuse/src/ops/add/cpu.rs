@@ -72,15 +72,19 @@ impl Sum {
     }
 
     unsafe fn run_scalar<T: Float>(&self, task: usize) {
+        // SAFETY: the caller's promises are passed on, with the task's own pieces.
+        self.pieces(task).for_each(|(row, columns)| unsafe { self.add_plainly::<T>(row, columns) });
+    }
+
+    #[inline(always)]
+    unsafe fn add_plainly<T: Float>(&self, row: usize, columns: Range<usize>) {
         let Self { walk: Walk { a_step, b_step, .. }, alpha, .. } = *self;
-        for (row, columns) in self.pieces(task) {
-            let (a, b, out) = self.starts::<T>(row);
-            for column in columns {
-                // SAFETY: the walk stays within the validated operands.
-                unsafe {
-                    let (a, b) = (*a.add(column * a_step), *b.add(column * b_step));
-                    out.add(column).write(T::from_f32(a.into() + alpha * b.into()));
-                }
+        let (a, b, out) = self.starts::<T>(row);
+        for column in columns {
+            // SAFETY: the walk stays within the validated operands.
+            unsafe {
+                let (a, b) = (*a.add(column * a_step), *b.add(column * b_step));
+                out.add(column).write(T::from_f32(a.into() + alpha * b.into()));
             }
         }
     }
@@ -95,18 +99,21 @@ impl Sum {
         let alpha = simd.splat(self.alpha);
         for (row, Range { start, end }) in self.pieces(task) {
             let (a, b, out) = self.starts::<T>(row);
-            let tail = end - (end - start) % S::LANES;
-            // SAFETY: the walk stays within the validated operands, and no access goes past `end`.
+            // SAFETY: the walk stays within the validated operands, and each access in the piece.
             unsafe {
+                if end - start < S::LANES {
+                    self.add_plainly::<T>(row, start..end);
+                    continue;
+                }
                 let (a, b) =
                     (Term::<S, T, A_MOVES>::new(simd, a), Term::<S, T, B_MOVES>::new(simd, b));
-                for column in (start..tail).step_by(S::LANES) {
+                // The last vector may overlap the one before, so it is read before that is written.
+                let last = end - S::LANES;
+                let last_sums = b.load(last).mul_add(alpha, a.load(last));
+                for column in (start..last).step_by(S::LANES) {
                     simd.store(out.add(column), b.load(column).mul_add(alpha, a.load(column)));
                 }
-                if tail < end {
-                    let sums = b.load_part(tail..end).mul_add(alpha, a.load_part(tail..end));
-                    simd.store_part(out.add(tail), end - tail, sums);
-                }
+                simd.store(out.add(last), last_sums);
             }
         }
     }
@@ -122,7 +129,6 @@ impl Job for Sum {
         // SAFETY: the caller's promises are passed on, with each term's own step.
         unsafe {
             match (self.walk.a_step, self.walk.b_step) {
-                _ if self.walk.columns < S::LANES => self.run_scalar::<T>(task),
                 (1, 1) => self.run_vectors::<S, T, true, true>(simd, task),
                 (1, 0) => self.run_vectors::<S, T, true, false>(simd, task),
                 (0, 1) => self.run_vectors::<S, T, false, true>(simd, task),
@@ -152,14 +158,5 @@ impl<S: Simd, T: Float, const MOVES: bool> Term<S, T, MOVES> {
     unsafe fn load(&self, column: usize) -> S::Vector {
         // SAFETY: the caller vouches for a vector of columns.
         if MOVES { unsafe { self.simd.load(self.start.add(column)) } } else { self.repeated }
-    }
-
-    #[inline(always)]
-    unsafe fn load_part(&self, columns: Range<usize>) -> S::Vector {
-        if !MOVES {
-            return self.repeated;
-        }
-        // SAFETY: the caller vouches for the columns.
-        unsafe { self.simd.load_part(self.start.add(columns.start), columns.len(), T::NAN) }
     }
 }

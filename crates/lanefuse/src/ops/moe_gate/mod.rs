@@ -136,9 +136,14 @@ impl Op for MoeGateOp {
     const FEATURES: &'static [Feature<Problem>] = &[
         Feature::per_unit("tokens_per_unit", |it| it.tokens),
         Feature::per_unit("scores_per_unit", |it| it.tokens * it.experts),
+        Feature::derived("tokens_per_unit_and_expert", |it, device| {
+            it.tokens as f64 / (device.units * it.experts) as f64
+        }),
         Feature::new("experts", |it| it.experts),
         Feature::new("k", |it| it.k),
         Feature::new("groups", |it| it.groups),
+        Feature::new("group_len", Problem::group_len),
+        Feature::new("has_bias", |it| it.has_bias.into()),
     ];
 
     type Problem = Problem;

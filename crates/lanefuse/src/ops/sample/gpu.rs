@@ -2,6 +2,7 @@
 
 use super::draw::MAX_LISTED;
 use super::{Problem, Settings, Tensors};
+use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
@@ -94,6 +95,19 @@ fn has_no_listed_rows(problem: &Problem) -> Result<(), &'static str> {
 pub(super) fn split_of(problem: &Problem) -> Split {
     let k = problem.top_k().unwrap_or(MAX_LISTED).min(MAX_LISTED);
     Split { rows: problem.rows, columns: problem.columns, k }
+}
+
+/// What a split spares a block, for each candidate that it then merges.
+pub(super) fn split_gain(problem: &Problem, device: &DeviceInfo) -> f64 {
+    /// Meeting at all costs as much as merging so many.
+    const MEETING: usize = 80;
+    let split = split_of(problem);
+    split.spared_bytes(problem.dtype, device) / (split.k + MEETING) as f64
+}
+
+/// The columns, less in proportion once the clusters no longer have multiprocessors to themselves.
+pub(super) fn cluster_gain(problem: &Problem, device: &DeviceInfo) -> f64 {
+    problem.columns as f64 / ((problem.rows * CLUSTER_BLOCKS) as f64 / device.units as f64).max(1.0)
 }
 
 #[derive(Clone, Copy)]

@@ -144,9 +144,11 @@ impl Op for SampleOp {
         Feature::new("row_bytes", |it| it.columns * it.dtype.size()),
         Feature::new("top_k", |it| it.top_k().filter(|&k| k < it.columns).unwrap_or(0)),
         Feature::new("has_top_p", |it| (it.settings.top_p < 1.0).into()),
-        Feature::on_device("bytes_spared_by_split", |it, device| {
-            gpu::split_of(it).spared_columns(device) * it.dtype.size()
+        Feature::derived("bytes_spared_by_split", |it, device| {
+            gpu::split_of(it).spared_bytes(it.dtype, device)
         }),
+        Feature::derived("split_gain", gpu::split_gain),
+        Feature::derived("cluster_gain", gpu::cluster_gain),
     ];
 
     type Problem = Problem;

@@ -91,8 +91,8 @@ impl Op for SoftmaxTopK {
         Feature::new("columns", |it| it.columns),
         Feature::new("row_bytes", |it| it.columns * it.dtype.size()),
         Feature::new("k", |it| it.k),
-        Feature::on_device("bytes_spared_by_split", |it, device| {
-            gpu::split_of(it).spared_columns(device) * it.dtype.size()
+        Feature::derived("bytes_spared_by_split", |it, device| {
+            gpu::split_of(it).spared_bytes(it.dtype, device)
         }),
     ];
 

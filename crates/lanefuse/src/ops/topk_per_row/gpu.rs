@@ -1,6 +1,6 @@
 //! How the op is launched on a GPU of either vendor.
 
-use super::{Problem, Tensors};
+use super::{Problem, Tensors, TopKOrder};
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
@@ -81,6 +81,15 @@ fn resident_blocks(device: &DeviceInfo) -> usize {
 pub(super) fn parts(problem: &Problem, device: &DeviceInfo) -> usize {
     let room = resident_blocks(device) / problem.rows.max(1);
     room.min(problem.columns.div_ceil(MIN_PART_COLUMNS)).clamp(1, MAX_PARTS)
+}
+
+/// The columns that a split spares a block, which count for less beside a long sort.
+pub(super) fn split_gain(problem: &Problem, device: &DeviceInfo) -> f64 {
+    /// Sorting so many halves the gain.
+    const LONG_SORT: f64 = 1500.0;
+    let sorted = if problem.order == TopKOrder::Value { problem.k } else { 0 };
+    let spared = problem.columns - problem.columns / parts(problem, device);
+    spared as f64 / (1.0 + sorted as f64 / LONG_SORT)
 }
 
 /// A block keeps its piece of the scratch for row after row.

@@ -111,11 +111,9 @@ impl Op for TopKPerRowOp {
         Feature::new("columns", |it| it.columns),
         Feature::new("row_bytes", |it| it.columns * it.dtype.size()),
         Feature::new("k", |it| it.k),
-        Feature::on_device("blocks_per_row", gpu::parts),
-        Feature::on_device("columns_spared_by_split", |it, device| {
-            it.columns - it.columns / gpu::parts(it, device)
-        }),
         Feature::new("sorts_by_value", |it| (it.order == TopKOrder::Value).into()),
+        Feature::derived("blocks_per_row", |it, device| gpu::parts(it, device) as f64),
+        Feature::derived("split_gain", gpu::split_gain),
     ];
 
     type Problem = Problem;

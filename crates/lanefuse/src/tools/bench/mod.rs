@@ -88,7 +88,7 @@ pub fn run(
 ) -> Result<Report> {
     let all: Vec<_> = ops.iter().map(|&op| Shapes::new(device.info(), op, settings)).collect();
     let (total, mut earlier) = (all.iter().map(Shapes::most).sum(), 0);
-    super::load_kernels(device, ops)?;
+    super::load_kernels(device, ops, None)?;
     let mut report = Report { ceilings: Ceilings::measure(device)?, rows: Vec::new() };
     for mut shapes in all {
         let (op, most, mut rows) = (shapes.op, shapes.most(), Vec::new());

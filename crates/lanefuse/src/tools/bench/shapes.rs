@@ -9,7 +9,7 @@ use super::Row;
 use crate::backend::DeviceInfo;
 use crate::ops::common::testing::{Case, Point, Rng};
 use crate::ops::erased::AnyOp;
-use crate::tools::fit::fit;
+use crate::tools::fit::fit_finely;
 
 /// The points of a sweep's grid for each op, unless it is told otherwise.
 pub const GRID_POINTS: usize = 600;
@@ -110,7 +110,7 @@ impl<'a> Shapes<'a> {
         let seen = self.all.iter().zip(rows).filter(|(shape, _)| shape.set != Set::Unseen);
         let (points, samples): (Vec<_>, Vec<_>) =
             seen.map(|(it, row)| (it.point, row.sample())).unzip();
-        let Ok(tree) = fit(&samples) else { return };
+        let Ok(tree) = fit_finely(&samples) else { return };
         let contested = points.iter().zip(&samples).filter(|(_, it)| it.is_contested(&tree));
         let contested: Vec<_> = contested.filter_map(|(point, _)| *point).collect();
         let mut rng = Rng::new(rows.len() as u64);

@@ -63,7 +63,7 @@ pub fn run(
     let all =
         ops.iter().flat_map(|&op| cases(device, op, settings).into_iter().map(move |it| (op, it)));
     let all: Vec<_> = all.collect();
-    super::load_kernels(device, ops)?;
+    super::load_kernels(device, ops, settings.variant.as_deref())?;
     let mut outcomes = Vec::new();
     for (done, (op, case)) in all.iter().enumerate() {
         progress(Progress { done, total: all.len(), op: op.spec().name, case: &case.name });

@@ -3,6 +3,7 @@
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::{Kernel, Params, Source};
 use crate::dispatch::Operands;
+use crate::layout::DType;
 use crate::ops::common::order::Entry;
 use crate::tensor::ScratchSize;
 
@@ -44,9 +45,9 @@ impl Split {
         room.min(worthwhile).min(MAX_MERGED / self.k).clamp(1, MAX_PARTS)
     }
 
-    /// The columns that a block is spared by the others, which is what a split saves.
-    pub(crate) fn spared_columns(self, device: &DeviceInfo) -> usize {
-        self.columns - self.columns / self.count(device)
+    /// What a block need not read, since the others do.
+    pub(crate) fn spared_bytes(self, dtype: DType, device: &DeviceInfo) -> f64 {
+        ((self.columns - self.columns / self.count(device)) * dtype.size()) as f64
     }
 
     pub(crate) fn scratch(self, device: &DeviceInfo) -> ScratchSize {

@@ -91,8 +91,8 @@ struct Segment {
 
     LF_DEVICE void effect_on_state(Effect (&effects)[WIDTH]) const {
         each([&](u32 step, u32 i) {
-            const f32 gain = next_state(step, i, effects[i].gain);
-            effects[i] = {keep(i), step == 0 ? z[0][i].open * g[0][i].value() : gain};
+            effects[i] = {keep(i), step == 0 ? z[0][i].open * g[0][i].value()
+                                             : next_state(step, i, effects[i].gain)};
         });
     }
 
@@ -100,7 +100,8 @@ struct Segment {
                                       Effect (&effects)[WIDTH]) const {
         each([&](u32 back, u32 i) {
             const u32 step = STEPS - 1 - back;
-            effects[i] = {keep(i), previous_gradient(step, i, effects[i].gain + grad_h[step][i])};
+            const f32 whole = back == 0 ? grad_h[step][i] : grad_h[step][i] + effects[i].gain;
+            effects[i] = {keep(i), previous_gradient(step, i, whole)};
         });
     }
 };
@@ -239,10 +240,10 @@ LF_DEVICE void backward(const Params& p) {
 
         if constexpr (Tile::SEGMENTS > 1) {
             Effect on_state[WIDTH], on_gradient[WIDTH];
-            segment.effect_on_state(on_state);
-            segment.effect_on_gradient(grad_h, on_gradient);
             block_sync();
+            segment.effect_on_state(on_state);
             states.post(tile, tile.segment, on_state, h);
+            segment.effect_on_gradient(grad_h, on_gradient);
             gradients.post(tile, rank, on_gradient, carry);
             block_sync();
             states.collect(tile, tile.segment, h);
@@ -286,6 +287,7 @@ LF_DEVICE void summarize(const Params& p) {
     const u32 slot = tile.chunk, share = p.chunk_len / Tile::SEGMENTS;
 
     Effect total[WIDTH];
+    clear(total);
     if (slot == 0) {
         f32 entering[WIDTH];
         tile.load_state(IS_BACKWARD ? p.grad_final_state : p.state, 0, entering);

@@ -11,9 +11,11 @@ struct alignas(8) Effect {
     // The `keep` of a stretch with a reset. Zero would let a NaN through.
     static constexpr f32 CUT = -1;
 
-    f32 keep = 1;
-    f32 gain = 0;
+    // Without initialisers: NVRTC 13.0 applies those only to the first row of an array of arrays.
+    f32 keep;
+    f32 gain;
 
+    LF_DEVICE static Effect none() { return {1, 0}; }
     LF_DEVICE static Effect constant(f32 value) { return {CUT, value}; }
 
     LF_DEVICE Effect then(Effect next) const {
@@ -22,6 +24,12 @@ struct alignas(8) Effect {
     }
 };
 
+template <u32 N>
+LF_DEVICE void clear(Effect (&effects)[N]) {
+    LF_UNROLL
+    for (Effect& effect : effects) effect = Effect::none();
+}
+
 // Shared memory in which each segment tells the later ones its effect. A segment's `rank` is its
 // place in the direction of the recurrence.
 template <class Tile>
@@ -29,17 +37,15 @@ struct Relay {
     static constexpr u32 LAST = Tile::SEGMENTS - 1;
     using Effects = Effect[Tile::WIDTH];
 
-    // Of f32, since shared memory may have no initialisers.
-    struct alignas(8) {
-        f32 keep, gain;
-    } slots[Tile::SEGMENTS][Tile::WIDTH][Tile::LANES];
+    Effect slots[Tile::SEGMENTS][Tile::WIDTH][Tile::LANES];
 
     // No segment follows the last, so that one posts what enters the tile instead.
     LF_DEVICE void post(const Tile& tile, u32 rank, const Effects& own, const Effects& entering) {
         LF_UNROLL
         for (u32 i = 0; i < Tile::WIDTH; ++i) {
-            const Effect effect = rank == LAST ? entering[i] : own[i];
-            slots[(rank + 1) % Tile::SEGMENTS][i][tile.lane] = {effect.keep, effect.gain};
+            slots[(rank + 1) % Tile::SEGMENTS][i][tile.lane] = {
+                rank == LAST ? entering[i].keep : own[i].keep,
+                rank == LAST ? entering[i].gain : own[i].gain};
         }
     }
 
@@ -53,6 +59,7 @@ struct Relay {
 
     // After a barrier: all that comes before this segment.
     LF_DEVICE void collect(const Tile& tile, u32 rank, Effects& before) const {
+        // Field by field, since copying the struct whole costs registers.
         const auto posted = [&](u32 slot, u32 i) {
             return Effect{slots[slot][i][tile.lane].keep, slots[slot][i][tile.lane].gain};
         };
@@ -75,6 +82,7 @@ struct Relay {
     // Gives the last segment the effect of them all. The whole block calls it.
     LF_DEVICE void join(const Tile& tile, u32 rank, Effects& own) {
         Effects before;
+        clear(before);
         post(tile, rank, own, before);
         block_sync();
         collect(tile, rank, before);
@@ -102,15 +110,16 @@ struct Summaries {
                         typename Tile::Values& entering) const {
         const u32 slots = tile.is_real ? chunk_rank + 1 : 0;
         const u32 share = divide_up(slots, Tile::SEGMENTS);
-        Effect own[Tile::WIDTH];
         const u32 end = smaller((rank + 1) * share, slots);
+        Effect own[Tile::WIDTH];
+        clear(own);
         LF_NO_UNROLL
         for (u32 first = rank * share; first < end; first += IN_FLIGHT) {
             Effect loaded[IN_FLIGHT][Tile::WIDTH];
             LF_UNROLL
             for (u32 n = 0; n < IN_FLIGHT * Tile::WIDTH; ++n) {
                 const u32 slot = n / Tile::WIDTH, i = n % Tile::WIDTH;
-                if (first + slot < end) loaded[slot][i] = at(first + slot)[i];
+                loaded[slot][i] = first + slot < end ? at(first + slot)[i] : Effect::none();
             }
             LF_UNROLL
             for (const auto& effects : loaded) {
