@@ -1,6 +1,7 @@
 """Time lanefuse's peers, and lanefuse beside them, on one device. Needs Python 3.12 and torch."""
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -53,24 +54,27 @@ def time_peers(op: str, problem: Problem, failures: Failures) -> Iterator[Row]:
 def time_lanefuse(binary: Path, ops: Sequence[str], device: str) -> list[Row]:
     log("lanefuse bench")
     environment = {"LANEFUSE_BACKEND": device} | dict(os.environ)
-    command = [str(binary.resolve()), "bench", *ops, "--json"]
+    command = [str(binary.resolve()), "bench", *"+".join(ops).split("+"), "--json"]
     finished = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
     # A variant with a wrong result fails the command, but the other rows still come.
     if not finished.stdout:
         error = f"exited with {finished.returncode}"
         return [Row(op, "all", "lanefuse", error=error, ours=True) for op in ops]
-    return [
-        Row(
-            row["op"],
-            row["shape"],
-            f"lanefuse {row['variant']}",
-            row["time_us"],
-            row["failure"],
-            ours=True,
-        )
-        for row in json.loads(finished.stdout)["results"]
-        if row["chosen"]
-    ]
+    chosen = {
+        (result["op"], result["shape"]): timed
+        for result in json.loads(finished.stdout)["results"]
+        for timed in result["variants"]
+        if timed["variant"] == result["chosen"]
+    }
+    rows = []
+    for op, (first, shape) in itertools.product(ops, chosen):
+        parts = [chosen[part, shape] for part in op.split("+") if (part, shape) in chosen]
+        if first == op.split("+")[0] and len(parts) == len(op.split("+")):
+            name = "lanefuse " + " + ".join(part["variant"] for part in parts)
+            failure = next((part["failure"] for part in parts if "failure" in part), None)
+            time_us = None if failure else sum(part["time_us"] for part in parts)
+            rows.append(Row(op, shape, name, time_us, failure, ours=True))
+    return rows
 
 
 def print_table(rows: Sequence[Row]) -> None:

@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanefuse::{
-    Add, DType, Device, GatedRmsNormQuant, MoeGate, Result, Sample, SoftmaxTopK, Tensor, TopKPerRow,
+    Add, DType, Device, GatedRmsNormQuant, MinGru, MoeGate, Result, Sample, SoftmaxTopK, Tensor,
+    TopKPerRow,
 };
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
 
@@ -73,7 +74,21 @@ fn repeated_calls(device: &Device) -> Result<()> {
     let op = GatedRmsNormQuant::new().group(8);
     let call = || op.run_into(&logits, &logits, &weight, &mut q, &mut scales);
     assert_eq!(allocations_when_repeated(call)?, 0, "gated_rmsnorm_quant");
+    recurrences(device)?;
     device.synchronize()
+}
+
+/// Backward is given no checkpoints, so it needs scratch to make them in.
+fn recurrences(device: &Device) -> Result<()> {
+    let zeros = |shape: &[usize]| Tensor::zeros(device, DType::F32, shape);
+    let (combined, mut gradient) = (zeros(&[2, 130, 16])?, zeros(&[2, 130, 16])?);
+    let (mut y, mut state) = (zeros(&[2, 130, 8])?, zeros(&[2, 8])?);
+    let call = || MinGru::new().run_in_place(&combined, &mut y, &mut state, None);
+    assert_eq!(allocations_when_repeated(call)?, 0, "mingru");
+    let backward = MinGru::new().backward();
+    let call = || backward.run_into(&combined, &y, Some(gradient.view_mut()), None, None);
+    assert_eq!(allocations_when_repeated(call)?, 0, "mingru_backward");
+    Ok(())
 }
 
 fn selections(

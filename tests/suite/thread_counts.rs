@@ -5,7 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::Command;
 
 use lanefuse::internals::Rng;
-use lanefuse::{Add, Device, GatedRmsNormQuant, MoeGate, Sample, SoftmaxTopK, Tensor, TopKPerRow};
+use lanefuse::{
+    Add, Device, GatedRmsNormQuant, MinGru, MoeGate, Sample, SoftmaxTopK, Tensor, TopKPerRow,
+};
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
 
@@ -64,13 +66,17 @@ fn print_digests(device: &Device) -> Result<(), lanefuse::Error> {
         let tokens = Sample::new().top_p(0.9).run(&logits)?.tokens;
         let weight = Tensor::from_slice(device, &values[..columns], [columns])?;
         let fp8 = GatedRmsNormQuant::new().group(columns).run(&logits, &sum, &weight)?;
+        let width = rows * columns / 40 / 2 * 2;
+        let combined = Tensor::from_slice(device, &values[..40 * width], [1, 40, width])?;
+        let y = MinGru::new().run(&combined)?.y;
+        let gradient = MinGru::new().backward().run(&combined, &y)?.combined;
 
         let mut digest = DefaultHasher::new();
         fp8.q.to_vec::<u8>()?.hash(&mut digest);
         for indices in [top.indices, columns_by_index, routing.ids, tokens] {
             indices.to_vec::<i32>()?.hash(&mut digest);
         }
-        for floats in [top.probs, sum, routing.weights, fp8.scales] {
+        for floats in [top.probs, sum, routing.weights, fp8.scales, y, gradient] {
             floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
         }
         println!("{rows}x{columns} k={k}: {:x}", digest.finish());

@@ -1,9 +1,10 @@
-"""The ops that have peers, by their names on the command line."""
+"""The ops that have peers, by their names on the command line. A `+` joins ops that run in turn."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from harness import Problem, Setup
-from ops import add, gated_rmsnorm_quant, moe_gate, sample, softmax_topk, topk_per_row
+from ops import add, gated_rmsnorm_quant, mingru, moe_gate, sample, softmax_topk, topk_per_row
 
 OPS: dict[str, Callable[[Setup], Iterator[Problem]]] = {
     "softmax-topk": softmax_topk.problems,
@@ -11,5 +12,7 @@ OPS: dict[str, Callable[[Setup], Iterator[Problem]]] = {
     "topk-per-row": topk_per_row.problems,
     "moe-gate": moe_gate.problems,
     "gated-rmsnorm-quant": gated_rmsnorm_quant.problems,
+    "mingru": partial(mingru.problems, has_backward=False),
+    "mingru+mingru-backward": partial(mingru.problems, has_backward=True),
     "add": add.problems,
 }

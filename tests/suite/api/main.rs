@@ -12,6 +12,7 @@ mod errors;
 mod foreign;
 mod gated_rmsnorm_quant;
 mod graphs;
+mod mingru;
 mod moe_gate;
 mod plans;
 mod properties;
@@ -35,6 +36,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, topk_per_row::TESTS),
     (ALL, moe_gate::TESTS),
     (ALL, gated_rmsnorm_quant::TESTS),
+    (ALL, mingru::TESTS),
     (ALL, views::TESTS),
     (CPU, views::CPU_TESTS),
     (GPUS, views::GPU_TESTS),

@@ -64,14 +64,16 @@ fn after_prepare_smaller_calls_neither_compile_nor_allocate(device: &Device) -> 
 
 fn each_choice_is_an_event(device: &Device) -> Result<()> {
     let (op, logits) = (SoftmaxTopK::new(3), counting(device, [2, 100])?);
-    let planned = op.plan(device, logits.layout())?.variant();
-    let forced = op.clone().variant("baseline");
-    for (op, variant, reason) in [(op, planned, "selector"), (forced, "baseline", "forced")] {
+    for (op, why) in [(op.clone(), "chosen by "), (op.variant("baseline"), "forced by the caller")]
+    {
+        let plan = op.plan(device, logits.layout())?;
+        let (variant, reason) = (plan.variant(), plan.reason());
+        assert!(reason.starts_with(why), "{reason}");
         let (top, mut events) = events::during(|| op.run(&logits));
         top?;
         events.retain(|event| event.contains("chose a variant"));
         let fields =
-            format!(r#"op="softmax_topk" variant="{variant}" reason="{reason}" device="{device}""#);
+            format!(r#"op="softmax_topk" variant="{variant}" reason={reason} device="{device}""#);
         assert!(matches!(&events[..], [event] if event.contains(&fields)), "{events:?}");
     }
     Ok(())

@@ -14,6 +14,7 @@ pub const TESTS: crate::Tests = tests![
     topk_per_row_meets_its_reference,
     moe_gate_meets_its_reference,
     gated_rmsnorm_quant_meets_its_reference,
+    mingru_meets_its_reference,
     add_meets_its_reference
 ];
 
@@ -105,9 +106,18 @@ fn for_all<S: Strategy>(problems: S, test: impl Fn(S::Value) -> TestCaseResult) 
 /// Runs each variant that accepts the problem, into outputs that are made by `recipe`.
 /// Optional inputs may be left off the end.
 fn check(op: &str, options: &[Value], inputs: &[View<'_>], recipe: &Recipe) -> TestCaseResult {
-    let (device, erased) = (inputs[0].device(), find_op(op).expect("there is such an op"));
+    check_with_gaps(op, options, &inputs.iter().copied().map(Some).collect::<Vec<_>>(), recipe)
+}
+
+fn check_with_gaps(
+    op: &str,
+    options: &[Value],
+    inputs: &[Option<View<'_>>],
+    recipe: &Recipe,
+) -> TestCaseResult {
+    let (device, erased) = (inputs[0].unwrap().device(), find_op(op).expect("there is such an op"));
     let slots = erased.spec().tensors.iter().filter(|tensor| tensor.role == Role::In).count();
-    let inputs: Vec<_> = (0..slots).map(|slot| inputs.get(slot).copied()).collect();
+    let inputs: Vec<_> = (0..slots).map(|slot| inputs.get(slot).copied().flatten()).collect();
     let host_inputs = inputs.iter().map(|view| view.map(HostTensor::download).transpose());
     let host_inputs = host_inputs.collect::<Result<Vec<_>>>()?;
     let judge = erased.judge(options, &host_inputs)?;
@@ -119,18 +129,19 @@ fn check(op: &str, options: &[Value], inputs: &[View<'_>], recipe: &Recipe) -> T
             Err(lanefuse::Error::VariantRejected { .. }) if variant != "baseline" => continue,
             plan => plan?,
         };
-        let planned = erased.spec().tensors.iter().filter_map(|tensor| plan.output(tensor.name));
-        let outputs = planned.map(|it| Window::new(device, it.dtype(), it.shape(), recipe));
-        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let window = |it: &Layout| Window::new(device, it.dtype(), it.shape(), recipe);
+        let planned = erased.spec().tensors[slots..].iter().map(|it| plan.output(it.name));
+        let mut outputs =
+            planned.map(|it| it.map(window).transpose()).collect::<Result<Vec<_>>>()?;
         let mut args: Vec<_> = inputs.iter().map(|input| input.map(Arg::read)).collect();
         for output in &mut outputs {
-            args.push(Some(output.output()?));
+            args.push(output.as_mut().map(Window::output).transpose()?);
         }
         erased.run_into(request, &args)?;
 
         let mut by_slot = vec![None; inputs.len()];
         for output in &outputs {
-            by_slot.push(Some(HostTensor::download(output.view()?)?));
+            by_slot.push(output.as_ref().map(|it| HostTensor::download(it.view()?)).transpose()?);
         }
         prop_assert_eq!(judge(&by_slot), Ok(()), "{}", variant);
     }
@@ -260,6 +271,34 @@ fn gated_rmsnorm_quant_meets_its_reference(device: &Device) -> Result<()> {
         let weight =
             Window::new(device, dtype, &head, &Recipe { filling: Filling::Normal, ..of_outputs })?;
         check("gated_rmsnorm_quant", &options, &[x.view()?, z.view()?, weight.view()?], &of_outputs)
+    });
+    Ok(())
+}
+
+fn mingru_meets_its_reference(device: &Device) -> Result<()> {
+    let shapes =
+        (1..4usize, prop_oneof![1..10usize, 10..150usize], select(&[1usize, 6, 8, 19, 24]));
+    let choices = (any::<[bool; 3]>(), select(&[1usize, 3, 4, 16, 32]));
+    for_all((select(FLOATS), shapes, choices, recipes()), |(dtype, shape, choices, recipe)| {
+        let ((batch, steps, channels), ([has_x, has_state, is_aligned], interval)) =
+            (shape, choices);
+        let margins = [if is_aligned { 8 } else { recipe.margins[0] }, recipe.margins[1], 1];
+        let recipe = Recipe { filling: Filling::Normal, margins, ..recipe };
+        let window = |dtype, shape: &[usize], salt: u64| {
+            Window::new(device, dtype, shape, &Recipe { seed: recipe.seed ^ salt, ..recipe })
+        };
+        let combined = window(dtype, &[batch, steps, (2 + usize::from(has_x)) * channels], 0)?;
+        let [x, grad_y] = [1, 2].map(|salt| window(dtype, &[batch, steps, channels], salt));
+        let (x, grad_y, state) = (x?, grad_y?, window(DType::F32, &[batch, channels], 3)?);
+        let few = Recipe { filling: Filling::FewValues, ..recipe };
+        let resets = Window::new(device, DType::U8, &[batch, steps], &few)?;
+
+        let state = has_state.then_some(state.view()?);
+        let resets = recipe.seed.is_multiple_of(2).then_some(resets.view()?);
+        let (x, grad_y) = (has_x.then_some(x.view()?), Some(grad_y.view()?));
+        let inputs = [Some(combined.view()?), x, state, resets, grad_y, state];
+        check_with_gaps("mingru", &[interval.into()], &inputs, &recipe)?;
+        check_with_gaps("mingru_backward", &[interval.into()], &inputs, &recipe)
     });
     Ok(())
 }

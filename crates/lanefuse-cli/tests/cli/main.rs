@@ -5,3 +5,4 @@ mod fixtures;
 mod reports;
 mod run;
 mod support;
+mod tuning;

@@ -79,14 +79,9 @@ fn check_catches_planted_bugs() {
 #[test]
 fn bench_times_the_chosen_variant_and_the_baseline() {
     let report = Folder::new().run("bench softmax-topk --json --filter 1x151936").json();
-    let results = || rows(&report["results"]);
-    assert_eq!(results().filter(|result| result["chosen"] == true).count(), 1);
-    assert_eq!(results().filter(|result| result["variant"] == "baseline").count(), 1);
-    for result in results() {
-        assert!(result["chosen"] == true || result["variant"] == "baseline", "{result}");
-        let [time, floor, share] =
-            ["time_us", "floor_us", "share"].map(|it| result[it].as_f64().unwrap());
-        assert!(time > 0.0 && (share * time / floor - 1.0).abs() < 1e-9, "{result}");
-        assert_eq!(result["bytes"], 151_936 * 4 + 50 * 8);
-    }
+    let [result] = &report["results"].as_array().unwrap()[..] else { panic!("{report}") };
+    let timed: Vec<_> = rows(&result["variants"]).map(|it| &it["variant"]).collect();
+    assert_eq!(timed, [&result["chosen"], &json!("baseline")]);
+    assert!(rows(&result["variants"]).all(|it| it["time_us"].as_f64() > Some(0.0)), "{result}");
+    assert_eq!(result["bytes"], 151_936 * 4 + 50 * 8);
 }

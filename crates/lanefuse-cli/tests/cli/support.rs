@@ -54,6 +54,7 @@ impl Folder {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lanefuse"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
         command.env("LANEFUSE_BACKEND", "cpu").env_remove("LANEFUSE_LOG");
+        command.env("LANEFUSE_TUNING_DIR", self.path("tuning")).env_remove("LANEFUSE_VARIANT");
         command
     }
 

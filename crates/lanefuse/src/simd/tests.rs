@@ -13,6 +13,7 @@ macro_rules! test_each_level {
             $(
                 #[test]
                 fn $check() {
+                    super::$check(Scalar);
                     super::$check(Portable);
                     // SAFETY: each level is made only if the processor has it.
                     #[cfg(target_arch = "x86_64")]
@@ -120,6 +121,7 @@ fn arithmetic_and_comparisons_match_scalars<S: Simd>(simd: S) {
         assert_matches(&|a, b| a - b, &|a| a - b);
         assert_matches(&|a, b| a * b, &|a| a * b);
         assert_matches(&|a, b| a.mul_add(b, a), &|a| a * b + a);
+        assert_matches(&|a, b| a.choose_at_least(b, a + a, b), &|a| if a >= b { a + a } else { b });
         assert_matches(&|a, b| a.max(b), &|a| if a > b { a } else { b });
         assert_matches(&|a, b| a.min(b), &|a| if a < b { a } else { b });
 

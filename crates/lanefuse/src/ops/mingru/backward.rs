@@ -42,7 +42,6 @@ impl Op for BackwardOp {
         gpu::backward::LOAD32_TILE16,
         gpu::backward::LOAD32_TILE8,
         gpu::backward::LOAD64_TILE2,
-        gpu::backward::SCALAR_TILE32,
         gpu::backward::CHUNKS,
         gpu::backward::BASELINE,
         cpu::AVX512,

@@ -1,6 +1,6 @@
 //! What the ops are checked and timed on. Both get the same problems.
 
-use super::{BackwardOp, COMBINED, ForwardOp, MAX_TILE, Problem, RESETS, STATE, X};
+use super::{BackwardOp, COMBINED, DEFAULT_INTERVAL, ForwardOp, Problem, RESETS, STATE, X};
 use super::{backward, forward, judge};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::dispatch::Op;
@@ -100,7 +100,7 @@ impl Recipe {
     }
 
     fn checkpoints(&self, shape: [usize; 3], inputs: &[Option<HostTensor>]) -> HostTensor {
-        let ([batch, steps, width], interval) = (shape, self.interval.unwrap_or(MAX_TILE));
+        let ([batch, steps, width], interval) = (shape, self.interval.unwrap_or(DEFAULT_INTERVAL));
         let (channels, count) =
             (judge::channels(shape, inputs, inputs[STATE].as_ref()), steps.div_ceil(interval));
         let value = |at: usize| {
@@ -153,7 +153,7 @@ fn edges() -> impl Iterator<Item = Recipe> {
         has_x: turn % 4 != 1,
         has_states: turn % 5 != 0,
         resets: (turn % 2 == 0).then_some(steps.min(40) + 1),
-        interval: [None, Some(1), Some(2), Some(8), Some(3), Some(16), Some(50)][turn % 7],
+        interval: [None, Some(1), Some(2), Some(8), Some(3), Some(32), Some(50)][turn % 7],
         values: if steps > 30 { Values::Lasting } else { Values::Ordinary },
         ..layer(DType::FLOATS[turn % 3], [2, steps, [8, 136, 24, 1, 40, 7, 16, 34][turn % 8]])
     })
@@ -215,7 +215,7 @@ fn benchmarks(device: &DeviceInfo, is_backward: bool) -> Vec<Case> {
     };
     recipes.extend(shapes.iter().map(|&shape| layer(BF16, shape).carried().resets(50)));
     if !is_cpu {
-        recipes.extend([1, 2, 8, 16].map(|interval| layer(BF16, [4096, 64, 512]).every(interval)));
+        recipes.extend([1, 2, 8, 32].map(|interval| layer(BF16, [4096, 64, 512]).every(interval)));
         recipes.extend([layer(F32, [1024, 64, 512]), layer(BF16, [1, 16_384, 128])]);
     }
     if !is_backward {
@@ -234,7 +234,7 @@ fn grid_case(point: &mut Point, is_backward: bool) -> Case {
     let recipe = Recipe {
         has_x: point.pick(&[true, false]),
         has_states: point.pick(&[true, false]),
-        interval: point.pick(&[None, None, None, None, Some(4), Some(8)]),
+        interval: point.pick(&[None, None, None, None, Some(4), Some(8), Some(32)]),
         ..layer(point.pick(&[BF16, F32, F16]), shape)
     };
     recipe.repeated().case(is_backward)

@@ -28,8 +28,10 @@ const CHECKPOINT_INTERVAL: usize = 0;
 
 const MAX_CHANNELS: usize = 1 << 24;
 const MAX_STEPS: usize = i32::MAX as usize;
-/// The most steps that backward recomputes at once, and so the best interval.
+/// The most steps that backward recomputes at once.
 const MAX_TILE: usize = 32;
+/// It suits tiles of 16 steps and of 32, and costs forward under 1% more than the longest would.
+const DEFAULT_INTERVAL: usize = 16;
 
 const SHARED_TENSORS: [TensorSpec; 4] = [
     TensorSpec::input("combined", DType::FLOATS, "[B, T, 3H]", "a, b and p; without x, a and b"),
@@ -42,19 +44,25 @@ const OPTIONS: &[OptionSpec] = &[OptionSpec {
     name: "checkpoint_interval",
     kind: Kind::Int(1, i64::MAX as i128),
     default: Some(Value::Unset),
-    about: "The steps from one checkpoint to the next; by default 32",
+    about: "The steps from one checkpoint to the next; by default 16",
 }];
 
 const FEATURES: &[Feature<Problem>] = &[
     Feature::new("steps", |it| it.steps),
+    Feature::new("channels", |it| it.channels),
+    Feature::new("element_bytes", |it| it.dtype.size()),
+    Feature::new("parts", Problem::parts),
+    Feature::new("tile_percent_used", Problem::tile_percent_used),
     Feature::per_unit("channels_per_unit", |it| it.batch * it.channels),
     Feature::per_unit("elements_per_unit", |it| it.batch * it.steps * it.channels),
-    Feature::new("element_bytes", |it| it.dtype.size()),
-    Feature::new("channels", |it| it.channels),
-    Feature::new("tile_percent_used", |it| {
-        100 * it.steps / it.steps.max(1).next_multiple_of(MAX_TILE)
+    Feature::per_unit("step_bytes_per_unit", Problem::step_bytes),
+    // Sharing steps among threads pays less the more channels there are, and the emptier the tiles.
+    Feature::derived("crowding", |it, device| {
+        100.0 * it.step_bytes() as f64 / (device.units * it.tile_percent_used().max(1)) as f64
     }),
-    Feature::new("parts", Problem::parts),
+    Feature::derived("steps_over_channels_per_unit", |it, device| {
+        (it.steps * device.units) as f64 / (it.batch * it.channels).max(1) as f64
+    }),
 ];
 
 #[derive(Debug, Clone, Copy)]
@@ -85,7 +93,7 @@ impl Problem {
             return Err(spec.wrong("combined", expected, combined));
         }
         let is_set = options.is_set(CHECKPOINT_INTERVAL);
-        let interval = if is_set { options.size(CHECKPOINT_INTERVAL) } else { MAX_TILE };
+        let interval = if is_set { options.size(CHECKPOINT_INTERVAL) } else { DEFAULT_INTERVAL };
         let problem = Self {
             dtype: combined.dtype(),
             batch,
@@ -105,6 +113,16 @@ impl Problem {
     /// How many of a, b and p there are.
     fn parts(&self) -> usize {
         2 + usize::from(self.has_x)
+    }
+
+    /// Of one of them, in all sequences.
+    fn step_bytes(&self) -> usize {
+        self.batch * self.channels * self.dtype.size()
+    }
+
+    /// How much of the longest tiles the steps fill.
+    fn tile_percent_used(&self) -> usize {
+        100 * self.steps / self.steps.max(1).next_multiple_of(MAX_TILE)
     }
 
     fn sequences(&self, parts: usize) -> Result<Layout> {

@@ -12,6 +12,8 @@ use crate::error::Result;
 use crate::ops::common::gpu as common;
 use crate::tensor::ScratchSize;
 
+/// Fewer would not make up for reading the gates twice.
+const MIN_CHUNKS: usize = 4;
 /// Each chunk folds the effects of all before it, which must stay a small part of its work.
 const MAX_CHUNKS: usize = 256;
 /// Time is cut until each multiprocessor has about this many channels to work on.
@@ -197,7 +199,8 @@ impl Pass {
     unsafe fn launch(self, call: &Call<'_>, tensors: Tensors, interval: usize) -> Result<()> {
         let Problem { batch, steps, channels, .. } = *call.problem;
         let room = call.operands.device.units * CHANNELS_PER_UNIT / (batch * channels);
-        let most = if self.summarize.is_some() { room.clamp(1, MAX_CHUNKS) } else { 1 };
+        let most = room.min(steps.div_ceil(MAX_TILE)).min(MAX_CHUNKS);
+        let most = if self.summarize.is_some() && most >= MIN_CHUNKS { most } else { 1 };
         let chunk_len = steps.div_ceil(most).max(1).next_multiple_of(MAX_TILE);
         let params = Params {
             tensors,

@@ -4,14 +4,15 @@
 //! and all go to where one overtakes another. The tree grows from the root, and at each node takes
 //! the question that leads to the best tree of two levels.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 
 use crate::dispatch::selector::Tree;
 
 const MAX_DEPTH: usize = 4;
-/// A rare large loss is worse than many small ones: one of 10% counts double, and of 40% fivefold.
-const PENALTY_ON_LARGE_LOSSES: f64 = 10.0;
-/// What a question must save: from a loss of 10% on one shape up. The noisier the times, the more.
+/// What a question must save: from a loss of 9% on one shape up. The noisier the times, the more.
 const QUESTION_COSTS: [f64; 4] = [0.2, 0.6, 1.8, 5.4];
 /// Each cost is judged by fitting without one of so many parts of the shapes, and trying on that part.
 const FOLDS: usize = 4;
@@ -21,6 +22,8 @@ const AS_GOOD: f64 = 1.1;
 const MIN_SAMPLES_IN_A_LEAF: usize = 3;
 /// The thresholds of each feature that are looked beyond.
 const THRESHOLDS_TRIED: usize = 48;
+/// Enough to rank the variants for a class that a leaf has no shapes of.
+const WEIGHT_OF_OTHER_CLASSES: f64 = 0.001;
 /// Ranking tries every subset of the variants.
 const MAX_VARIANTS: usize = 16;
 
@@ -146,12 +149,14 @@ fn fit_at(samples: &[Sample], question_cost: f64) -> Result<Tree, &'static str> 
         });
     }
     let fitter = Fitter { variants: variants.len(), classes, question_cost };
-    let (tree, _) = fitter.grow(&shapes.iter().collect::<Vec<_>>(), MAX_DEPTH);
+    let (_, tree) = fitter.grow(&shapes.iter().collect::<Vec<_>>(), MAX_DEPTH);
     tree.rename(&|&at| Ok(features[at].clone()), &|&at| Ok(variants[at].into()))
 }
 
+/// A rare large loss is worse than many small ones: one of 10% counts threefold, and of 20% sixfold.
 fn loss(regret: f64) -> f64 {
-    regret.ln() * (1.0 + PENALTY_ON_LARGE_LOSSES * regret.ln())
+    let tenths = 10.0 * regret.ln();
+    regret.ln() * (1.0 + tenths + tenths * tenths)
 }
 
 /// For each variant.
@@ -175,25 +180,26 @@ struct Fitter {
 type Question = (usize, f64);
 
 impl Fitter {
-    /// The tree, and its losses and questions together.
-    fn grow(&self, shapes: &[&Shape], depth: usize) -> (Tree<usize>, f64) {
+    /// The cost of the best tree's losses and questions, and that tree.
+    fn grow(&self, shapes: &[&Shape], depth: usize) -> (f64, Tree<usize>) {
         let (ranking, leaf_cost) = self.rank(shapes);
-        let cost_after = |&question: &Question| {
+        let cost_after = |question: Question| {
             let halves = divide(shapes, question);
-            halves.iter().map(|half| self.least_cost(half, depth > 1)).sum::<f64>()
+            (halves.iter().map(|half| self.least_cost(half, depth > 1)).sum::<f64>(), question)
         };
-        let candidates = if depth > 0 { questions(shapes) } else { Vec::new() };
-        let costs = candidates.into_iter().map(|question| (cost_after(&question), question));
-        if let Some((_, (feature, threshold))) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) {
-            let [below, above] =
-                divide(shapes, (feature, threshold)).map(|half| self.grow(&half, depth - 1));
-            let cost = below.1 + above.1 + self.question_cost;
+        let may_ask = depth > 0 && leaf_cost > self.question_cost;
+        let features = 0..if may_ask { shapes[0].features.len() } else { 0 };
+        let candidates = features.flat_map(|feature| questions(shapes, feature)).map(cost_after);
+        if let Some((_, (feature, threshold))) = candidates.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            let halves = divide(shapes, (feature, threshold));
+            let [below, above] = halves.map(|half| self.grow(&half, depth - 1));
+            let cost = below.0 + above.0 + self.question_cost;
             if cost < leaf_cost {
-                let branches = Box::new([below.0, above.0]);
-                return (Tree::If { feature, threshold, branches }, cost);
+                let branches = Box::new([below.1, above.1]);
+                return (cost, Tree::If { feature, threshold, branches });
             }
         }
-        (Tree::Use(ranking), leaf_cost)
+        (leaf_cost, Tree::Use(ranking))
     }
 
     /// A close estimate of the cost of a leaf, or of the best tree with one question.
@@ -234,10 +240,18 @@ impl Fitter {
     /// The best order of variants and its cost. What a variant is left with depends only on which
     /// others come before it, so the best order of each subset builds on those of smaller ones.
     fn rank(&self, shapes: &[&Shape]) -> (Vec<usize>, f64) {
-        let totals = self.totals(shapes);
-        let mut present: Vec<_> = shapes.iter().map(|shape| shape.class).collect();
-        present.sort_unstable();
-        present.dedup();
+        let (own, mut totals) = (self.totals(shapes), self.totals(&[]));
+        let mut present = Vec::new();
+        for (class, &accepting) in self.classes.iter().enumerate() {
+            // A shape that more variants accept also shows how this class's rank.
+            let wider = shapes.iter().filter(|it| self.classes[it.class] & accepting == accepting);
+            for shape in wider.clone() {
+                let weight = if shape.class == class { 1.0 } else { WEIGHT_OF_OTHER_CLASSES };
+                let sums = totals[class].iter_mut().zip(shape.losses);
+                sums.for_each(|(total, loss)| *total += weight * loss);
+            }
+            present.extend(wider.take(1).map(|_| class));
+        }
         let mut orders = vec![(Vec::new(), f64::INFINITY); 1 << self.variants];
         orders[0].1 = 0.0;
         let mut best = (Vec::new(), f64::INFINITY);
@@ -256,7 +270,10 @@ impl Fitter {
                 }
             }
         }
-        best
+        let first = |accepting: u32| best.0.iter().find(|&variant| accepting >> variant & 1 == 1);
+        let cost =
+            (self.classes.iter().zip(own)).filter_map(|(&it, own)| Some(own[*first(it)?])).sum();
+        (best.0, cost)
     }
 }
 
@@ -275,19 +292,17 @@ fn can_cut(sorted: &[&Shape], feature: usize, count: usize) -> bool {
         && sorted[count - 1].features[feature] < sorted[count].features[feature]
 }
 
-/// Evenly spread over the shapes, for each feature.
-fn questions(shapes: &[&Shape]) -> Vec<Question> {
-    let of_feature = |feature: usize| {
-        let mut sorted = shapes.to_vec();
-        sorted.sort_by(|a, b| a.features[feature].total_cmp(&b.features[feature]));
-        let cuts: Vec<_> = (1..sorted.len()).filter(|&it| can_cut(&sorted, feature, it)).collect();
-        let stride = cuts.len().div_ceil(THRESHOLDS_TRIED).max(1);
-        cuts.into_iter().step_by(stride).map(move |count| {
-            let [low, high] = [count - 1, count].map(|at| sorted[at].features[feature]);
-            (feature, round_between(low, high))
-        })
-    };
-    (0..shapes[0].features.len()).flat_map(of_feature).collect()
+/// Evenly spread over the shapes.
+fn questions(shapes: &[&Shape], feature: usize) -> impl Iterator<Item = Question> {
+    let mut sorted = shapes.to_vec();
+    sorted.sort_by(|a, b| a.features[feature].total_cmp(&b.features[feature]));
+    let cuts: Vec<_> =
+        (1..sorted.len()).filter(|&count| can_cut(&sorted, feature, count)).collect();
+    let stride = cuts.len().div_ceil(THRESHOLDS_TRIED).max(1);
+    cuts.into_iter().step_by(stride).map(move |count| {
+        let [low, high] = [count - 1, count].map(|at| sorted[at].features[feature]);
+        (feature, round_between(low, high))
+    })
 }
 
 /// The number with the fewest digits near the middle of a gap: above `low`, and up to `high`.
