@@ -18,6 +18,8 @@ SHAPES = {
 }
 # A longer loop is thousands of launches, which no user would choose on a GPU.
 MAX_LOOP_ON_GPU = 64
+# Its backward reads beyond its tensors unless T is a multiple of this.
+ACCELERATED_SCAN_BLOCK = 2048
 CHECKED_SEQUENCES = 2
 # The scans get their gates in the activations' type.
 RELATIVE_ERROR = 0.03
@@ -120,7 +122,8 @@ def problem(setup: Setup, shape: tuple[int, int, int], has_x: bool, has_backward
     if setup.device == "cuda" and importlib.util.find_spec("fla"):
         for function in ["fused_recurrent_hgrn", "chunk_hgrn"]:
             peers.append(peer(f"fla {function}", partial(fla, function), is_rehearsed=True))
-    if setup.device == "cuda" and importlib.util.find_spec("accelerated_scan"):
+    is_whole = steps % ACCELERATED_SCAN_BLOCK == 0
+    if setup.device == "cuda" and is_whole and importlib.util.find_spec("accelerated_scan"):
         peers.append(peer("accelerated-scan", accelerated_scan, is_rehearsed=True))
 
     def make_inputs() -> Tensors:

@@ -143,7 +143,11 @@ impl Shape {
 
     pub fn sample(&self) -> Sample {
         let times = self.variants.iter().filter_map(|it| Some((it.variant.clone(), it.time_us?)));
-        Sample { features: self.features.clone().into_iter().collect(), times: times.collect() }
+        Sample {
+            features: self.features.clone().into_iter().collect(),
+            times: times.collect(),
+            is_real: self.set == Set::Real.name(),
+        }
     }
 }
 

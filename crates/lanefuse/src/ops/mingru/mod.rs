@@ -63,6 +63,7 @@ const FEATURES: &[Feature<Problem>] = &[
     Feature::derived("steps_over_channels_per_unit", |it, device| {
         (it.steps * device.units) as f64 / (it.batch * it.channels).max(1) as f64
     }),
+    Feature::derived("idle_steps", gpu::idle_steps),
 ];
 
 #[derive(Debug, Clone, Copy)]

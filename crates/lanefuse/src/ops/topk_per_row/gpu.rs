@@ -92,6 +92,14 @@ pub(super) fn split_gain(problem: &Problem, device: &DeviceInfo) -> f64 {
     spared as f64 / (1.0 + sorted as f64 / LONG_SORT)
 }
 
+/// How evenly clusters load the multiprocessors once they must share them, and 1 until then.
+pub(super) fn cluster_fill(problem: &Problem, device: &DeviceInfo) -> f64 {
+    /// A cluster stays within one group of multiprocessors, which leaves some of each unused.
+    const USABLE: f64 = 0.85;
+    let load = (problem.rows * CLUSTER_BLOCKS) as f64 / (USABLE * device.units as f64);
+    if load > 1.0 { load / load.ceil() } else { 1.0 }
+}
+
 /// A block keeps its piece of the scratch for row after row.
 fn baseline_blocks(problem: &Problem, device: &DeviceInfo) -> usize {
     problem.rows.min(resident_blocks(device))

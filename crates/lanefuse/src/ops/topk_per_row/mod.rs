@@ -114,6 +114,7 @@ impl Op for TopKPerRowOp {
         Feature::new("sorts_by_value", |it| (it.order == TopKOrder::Value).into()),
         Feature::derived("blocks_per_row", |it, device| gpu::parts(it, device) as f64),
         Feature::derived("split_gain", gpu::split_gain),
+        Feature::derived("cluster_fill", gpu::cluster_fill),
     ];
 
     type Problem = Problem;

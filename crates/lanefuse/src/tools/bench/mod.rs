@@ -75,6 +75,7 @@ impl Row {
         Sample {
             features: self.features.iter().map(|&(name, value)| (name.into(), value)).collect(),
             times: self.timings.iter().filter_map(time).collect(),
+            is_real: self.set == Set::Real,
         }
     }
 }

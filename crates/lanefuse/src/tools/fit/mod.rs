@@ -19,11 +19,13 @@ const FOLDS: usize = 4;
 /// A smaller tree is taken if its losses are within this factor.
 const AS_GOOD: f64 = 1.1;
 /// Fewer shapes than this show noise as readily as a pattern.
-const MIN_SAMPLES_IN_A_LEAF: usize = 3;
+const MIN_SAMPLES_IN_A_LEAF: usize = 8;
 /// The thresholds of each feature that are looked beyond.
 const THRESHOLDS_TRIED: usize = 48;
 /// Enough to rank the variants for a class that a leaf has no shapes of.
 const WEIGHT_OF_OTHER_CLASSES: f64 = 0.001;
+/// Far more calls are on a real model's shape than on any one of the grid's.
+const WEIGHT_OF_A_REAL_SHAPE: f64 = 8.0;
 /// Ranking tries every subset of the variants.
 const MAX_VARIANTS: usize = 16;
 
@@ -34,6 +36,8 @@ pub struct Sample {
     pub features: Vec<(String, f64)>,
     /// Of each variant that accepts the shape, in any one unit, and in the order of the op's table.
     pub times: Vec<(String, f64)>,
+    /// Whether it is one of the op's benchmarks, which are what real models have.
+    pub is_real: bool,
 }
 
 impl Sample {
@@ -142,10 +146,14 @@ fn fit_at(samples: &[Sample], question_cost: f64) -> Result<Tree, &'static str> 
         let regrets: Vec<_> = variants.iter().map(|name| sample.regret(name)).collect();
         let accepting = regrets.iter().rfold(0, |bits, it| bits << 1 | u32::from(it.is_some()));
         classes.extend((!classes.contains(&accepting)).then_some(accepting));
+        let weight = if sample.is_real { WEIGHT_OF_A_REAL_SHAPE } else { 1.0 };
+        let weighed = |regret| weight * loss(regret);
         shapes.push(Shape {
             features: sample.features.iter().map(|it| it.1).collect(),
             class: classes.iter().take_while(|&&class| class != accepting).count(),
-            losses: std::array::from_fn(|at| regrets.get(at).copied().flatten().map_or(0.0, loss)),
+            losses: std::array::from_fn(|at| {
+                regrets.get(at).copied().flatten().map_or(0.0, weighed)
+            }),
         });
     }
     let fitter = Fitter { variants: variants.len(), classes, question_cost };

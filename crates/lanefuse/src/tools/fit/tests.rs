@@ -10,6 +10,7 @@ fn sweep(seed: u64, model: impl Fn(f64, f64, &mut Rng) -> Vec<(&'static str, f64
         Sample {
             features: vec![("rows".into(), rows), ("columns".into(), columns)],
             times: times.map(|(name, time)| (name.into(), time)).collect(),
+            is_real: false,
         }
     };
     (0..300).map(sample).collect()

@@ -35,7 +35,9 @@ impl Point {
 
     /// A point that owes nothing to the grid.
     pub(crate) fn at_random(index: usize, device: &DeviceInfo) -> Self {
-        let mut rng = Rng::new(Rng::new(!index as u64).bits());
+        /// Change it if its shapes have ever guided a change to a selector.
+        const SEED: u64 = 3 << 32;
+        let mut rng = Rng::new(Rng::new(SEED + index as u64).bits());
         Self::new(PRIMES.map(|_| rng.uniform()), index, device)
     }
 

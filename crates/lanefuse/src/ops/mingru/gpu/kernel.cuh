@@ -62,13 +62,12 @@ struct Segment {
         });
     }
 
-    template <class Visit>
+    // Unrolled by the template, since as a loop it leaves AMD's compiler an array in scratch
+    // memory.
+    template <u32 AT = 0, class Visit>
     LF_DEVICE static void each(Visit visit) {
-        LF_UNROLL
-        for (u32 step = 0; step < STEPS; ++step) {
-            LF_UNROLL
-            for (u32 i = 0; i < WIDTH; ++i) visit(step, i);
-        }
+        visit(AT / WIDTH, AT % WIDTH);
+        if constexpr (AT + 1 < STEPS * WIDTH) each<AT + 1>(visit);
     }
 
     LF_DEVICE f32 after_reset(u32 step, f32 value) const { return resets >> step & 1 ? 0 : value; }

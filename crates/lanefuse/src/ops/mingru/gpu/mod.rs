@@ -29,6 +29,15 @@ static RELAY: Source =
 static SOURCE: Source =
     Source { name: "mingru.cuh", text: include_str!("kernel.cuh"), includes: &[&RELAY] };
 
+/// A block lasts a whole sequence, so a last round of blocks that fills only part of the GPU leaves
+/// the rest idle for that long. This is for the usual block, in steps of the whole GPU.
+pub(super) fn idle_steps(problem: &Problem, device: &DeviceInfo) -> f64 {
+    /// Six blocks, each 128 bytes wide.
+    const RESIDENT_BYTES: usize = 768;
+    let rounds = problem.step_bytes().max(1) as f64 / (device.units * RESIDENT_BYTES) as f64;
+    problem.steps as f64 * (1.0 - rounds / rounds.ceil())
+}
+
 /// Kernels of one function and one shape of tile, as `tile.cuh` describes it.
 struct Family {
     /// Of a load, or 0 for an element at a time.
