@@ -3,6 +3,7 @@
 mod build_all;
 mod checks;
 mod kernels;
+mod leaderboard;
 mod setup;
 mod shell;
 mod sim;
@@ -27,6 +28,8 @@ enum Task {
     Check(checks::Options),
     /// Build every feature set, and compile every kernel into a kernel pack
     BuildAll(build_all::Options),
+    /// Render docs/leaderboard.md and its chart from benches/results
+    Leaderboard,
     /// Run a command with the simulator as its HIP device
     Sim(sim::Options),
     #[command(hide = true)]
@@ -49,6 +52,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Env => print!("{}", tools.shell_exports()?),
         Task::Check(options) => checks::run(&options)?,
         Task::BuildAll(options) => build_all::run(options)?,
+        Task::Leaderboard => leaderboard::run()?,
         Task::Sim(options) => return sim::run(&options),
         Task::HiprtcWorker(worker) => worker.run()?,
     }

@@ -20,7 +20,7 @@ const FOLDS: usize = 4;
 const AS_GOOD: f64 = 1.1;
 /// Fewer shapes than this show noise as readily as a pattern.
 const MIN_SAMPLES_IN_A_LEAF: usize = 8;
-/// The thresholds of each feature that are looked beyond.
+/// For each feature at a node, before the search narrows.
 const THRESHOLDS_TRIED: usize = 48;
 /// Enough to rank the variants for a class that a leaf has no shapes of.
 const WEIGHT_OF_OTHER_CLASSES: f64 = 0.001;
@@ -191,14 +191,8 @@ impl Fitter {
     /// The cost of the best tree's losses and questions, and that tree.
     fn grow(&self, shapes: &[&Shape], depth: usize) -> (f64, Tree<usize>) {
         let (ranking, leaf_cost) = self.rank(shapes);
-        let cost_after = |question: Question| {
-            let halves = divide(shapes, question);
-            (halves.iter().map(|half| self.least_cost(half, depth > 1)).sum::<f64>(), question)
-        };
         let may_ask = depth > 0 && leaf_cost > self.question_cost;
-        let features = 0..if may_ask { shapes[0].features.len() } else { 0 };
-        let candidates = features.flat_map(|feature| questions(shapes, feature)).map(cost_after);
-        if let Some((_, (feature, threshold))) = candidates.min_by(|a, b| a.0.total_cmp(&b.0)) {
+        if may_ask && let Some((feature, threshold)) = self.best_question(shapes, depth > 1) {
             let halves = divide(shapes, (feature, threshold));
             let [below, above] = halves.map(|half| self.grow(&half, depth - 1));
             let cost = below.0 + above.0 + self.question_cost;
@@ -208,6 +202,28 @@ impl Fitter {
             }
         }
         (leaf_cost, Tree::Use(ranking))
+    }
+
+    /// It tries some thresholds of each feature, and then all that are next to the best of those.
+    fn best_question(&self, shapes: &[&Shape], may_ask_again: bool) -> Option<Question> {
+        let all: Vec<_> = (0..shapes[0].features.len()).map(|it| thresholds(shapes, it)).collect();
+        let stride = |feature: usize| all[feature].len().div_ceil(THRESHOLDS_TRIED).max(1);
+        let best_of = |places: &mut dyn Iterator<Item = (usize, usize)>| {
+            let costs = places.map(|(feature, at)| {
+                let halves = divide(shapes, (feature, all[feature][at]));
+                (
+                    halves.iter().map(|it| self.least_cost(it, may_ask_again)).sum::<f64>(),
+                    (feature, at),
+                )
+            });
+            costs.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, place)| place)
+        };
+        let spread = |it: usize| (0..all[it].len()).step_by(stride(it)).map(move |at| (it, at));
+        let (feature, near) = best_of(&mut (0..all.len()).flat_map(spread))?;
+        let around =
+            near.saturating_sub(stride(feature))..all[feature].len().min(near + stride(feature));
+        let (_, at) = best_of(&mut around.map(|at| (feature, at)))?;
+        Some((feature, all[feature][at]))
     }
 
     /// A close estimate of the cost of a leaf, or of the best tree with one question.
@@ -300,17 +316,13 @@ fn can_cut(sorted: &[&Shape], feature: usize, count: usize) -> bool {
         && sorted[count - 1].features[feature] < sorted[count].features[feature]
 }
 
-/// Evenly spread over the shapes.
-fn questions(shapes: &[&Shape], feature: usize) -> impl Iterator<Item = Question> {
+/// One for each way to divide the shapes by a feature, ascending.
+fn thresholds(shapes: &[&Shape], feature: usize) -> Vec<f64> {
     let mut sorted = shapes.to_vec();
     sorted.sort_by(|a, b| a.features[feature].total_cmp(&b.features[feature]));
-    let cuts: Vec<_> =
-        (1..sorted.len()).filter(|&count| can_cut(&sorted, feature, count)).collect();
-    let stride = cuts.len().div_ceil(THRESHOLDS_TRIED).max(1);
-    cuts.into_iter().step_by(stride).map(move |count| {
-        let [low, high] = [count - 1, count].map(|at| sorted[at].features[feature]);
-        (feature, round_between(low, high))
-    })
+    let cuts = (1..sorted.len()).filter(|&count| can_cut(&sorted, feature, count));
+    let value = |at: usize| sorted[at].features[feature];
+    cuts.map(|count| round_between(value(count - 1), value(count))).collect()
 }
 
 /// The number with the fewest digits near the middle of a gap: above `low`, and up to `high`.
