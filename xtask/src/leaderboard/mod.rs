@@ -36,9 +36,13 @@ fn digits(value: f64) -> String {
     }
 }
 
-/// A ratio, with a second decimal only where it is small.
+/// A ratio, with fewer decimals the larger it is.
 fn times(ratio: f64) -> String {
-    if ratio < 2.0 { format!("{ratio:.2}x") } else { format!("{ratio:.1}x") }
+    match ratio {
+        ..2.0 => format!("{ratio:.2}x"),
+        ..100.0 => format!("{ratio:.1}x"),
+        _ => format!("{ratio:.0}x"),
+    }
 }
 
 #[test]
