@@ -84,6 +84,7 @@ fn a_reset_clears_even_a_nan(device: &Device) -> Result<()> {
 fn forward_keeps_one_f32_a_channel_and_interval(device: &Device) -> Result<()> {
     let combined = normal(device, [3, 9, 8], 1)?;
     assert!(MinGru::new().run(&combined)?.checkpoints.is_none());
+    assert!(MinGru::new().plan(device, combined.layout())?.output("checkpoints").is_none());
     let kept = MinGru::new().checkpoints(true).checkpoint_interval(4).run(&combined)?.checkpoints;
     assert_eq!(
         kept.as_ref().map(|it| (it.dtype(), it.shape())),

@@ -32,7 +32,7 @@ fn later_runs_follow_the_tuning_file_and_say_why() {
     let (folder, path) = tuned();
     assert_says(folder.run(RUN), &["chosen by the tuning file"]);
 
-    let tree = "if columns < 4\nuse baseline\nelse\nuse portable";
+    let tree = "if columns < 4\nuse baseline\nelse\nuse portable # mine";
     fs::write(&path, with_tree(&fs::read_to_string(&path).unwrap(), tree)).unwrap();
     assert_says(folder.run(RUN), &["variant baseline, chosen by the tuning", "columns is 3 < 4"]);
     let shown = folder.run("tune --show softmax-topk").succeeds().stdout;
@@ -40,7 +40,8 @@ fn later_runs_follow_the_tuning_file_and_say_why() {
     assert_says(folder.run(&format!("{RUN} --variant portable")), &["forced by the caller"]);
 
     // Tuning another op loses nothing.
-    folder.run("tune add --grid-points 1").succeeds();
+    finish(folder.command("tune add --grid-points 1").env("LANEFUSE_VARIANT", "none")).succeeds();
+    assert!(fs::read_to_string(path.with_extension("set-aside-1")).unwrap().contains("# mine"));
     assert_says(folder.run(RUN), &["variant baseline"]);
 }
 
@@ -51,6 +52,7 @@ fn a_stale_or_damaged_file_is_passed_over_with_a_warning() {
     for (bad, cause) in [
         (text.replace(" kernels ", " kernels 0"), "kernels have changed"),
         (text.replace("baseline", "gone"), "no variant \"gone\""),
+        (text.replace("op softmax_topk", "op softmax"), "no such op"),
         (text.replace("device ", "device Other "), "another device"),
         (text.replace("tuning 1", "tuning 9"), "its format is \"9\""),
         (text.replace("end\n", ""), "damaged"),

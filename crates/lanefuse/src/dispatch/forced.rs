@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::selector::BY_SIZE;
+use super::selector::is_op;
 
 pub(super) const VARIABLE: &str = "LANEFUSE_VARIANT";
 
@@ -32,8 +32,7 @@ pub(super) fn variant_of(op: &str) -> Option<&'static str> {
     static FORCED: LazyLock<Forced> = LazyLock::new(|| {
         let forced =
             Forced::parse(&std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy());
-        // The dispatcher has no list of ops, but each op has a rule.
-        for op in forced.0.iter().flat_map(|(op, _)| op).filter(|op| BY_SIZE.entry(op).is_none()) {
+        for op in forced.0.iter().flat_map(|(op, _)| op).filter(|op| !is_op(op)) {
             tracing::warn!("{VARIABLE} names {op:?}, which is not an op");
         }
         forced

@@ -148,15 +148,25 @@ fn fit_op(
     Ok((Entry { op: name.into(), kernels: Some(op.kernels_key(device.info())), tree }, regret))
 }
 
-/// Keeps the other ops' entries. A file that cannot be read is kept too, under another name.
+/// Keeps the other ops' entries. A file with anything that would be lost is kept under another name.
 fn save(device: &Device, path: &Path, entries: impl Iterator<Item = Entry>) -> Result<(), String> {
-    let old = TuningFile::read(path, device.info()).or_else(|why| {
-        let mut names = (1..).map(|serial| path.with_extension(format!("set-aside-{serial}")));
-        let aside =
-            names.find(|it| fs::symlink_metadata(it).is_err()).expect("the names never end");
-        tracing::warn!("moving the old tuning file to {}: {why}", aside.display());
-        fs::rename(path, aside).map(|()| None).map_err(|error| cannot_write(path, error))
-    })?;
+    let old = TuningFile::read(path, device.info());
+    let has_comments = || fs::read(path).is_ok_and(|bytes| bytes.contains(&b'#'));
+    let mut names = (1..).map(|serial| path.with_extension(format!("set-aside-{serial}")));
+    let aside = names.find(|it| fs::symlink_metadata(it).is_err()).expect("the names never end");
+    match &old {
+        Err(why) => {
+            tracing::warn!("moving the old tuning file to {}: {why}", aside.display());
+            fs::rename(path, &aside)
+        }
+        Ok(_) if has_comments() => {
+            tracing::warn!("the old tuning file's comments stay in {}", aside.display());
+            fs::copy(path, &aside).map(drop)
+        }
+        Ok(_) => Ok(()),
+    }
+    .map_err(|error| cannot_write(&aside, error))?;
+    let old = old.ok().flatten();
     let mut file =
         old.unwrap_or(TuningFile { device: device_key(device.info()), entries: Vec::new() });
     entries.for_each(|entry| file.insert(entry));

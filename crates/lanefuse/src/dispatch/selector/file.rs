@@ -104,12 +104,15 @@ impl TuningFile {
             let words: Vec<_> = lines.next().unwrap_or_default().split_whitespace().collect();
             let (op, kernels) = match words[..] {
                 ["end"] => return lines.next().map_or(Ok(file), |_| Err("nothing after `end`")),
-                ["op", op, ..] if file.entry(op).is_some() => return Err("each op once"),
                 ["op", op] => (op, None),
                 ["op", op, "kernels", kernels] => (op, Some(kernels.into())),
                 _ => return Err("`op NAME` or `end`"),
             };
-            file.entries.push(Entry { op: op.into(), kernels, tree: Tree::parse(lines)? });
+            let op = op.replace('-', "_");
+            if file.entry(&op).is_some() {
+                return Err("each op once");
+            }
+            file.entries.push(Entry { op, kernels, tree: Tree::parse(lines)? });
         }
     }
 

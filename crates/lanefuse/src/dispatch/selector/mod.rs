@@ -24,8 +24,13 @@ static FITTED: LazyLock<[TuningFile; 2]> = LazyLock::new(|| {
 });
 
 /// For all other GPUs.
-pub(super) static BY_SIZE: LazyLock<TuningFile> =
+static BY_SIZE: LazyLock<TuningFile> =
     LazyLock::new(|| shipped(include_str!("shipped/by-size.tuning")));
+
+/// The dispatcher has no list of ops, but each op has a rule.
+pub(super) fn is_op(name: &str) -> bool {
+    BY_SIZE.entry(name).is_some()
+}
 
 fn shipped(text: &str) -> TuningFile {
     TuningFile::parse(text).expect("the shipped selectors are tested")
@@ -131,8 +136,11 @@ fn read_tuning_file(device: &DeviceInfo) -> Option<(PathBuf, TuningFile)> {
             "setting aside the tuning file {path}: {why}; `lanefuse tune` writes a new one"
         );
         None
-    });
-    Some((path, file?))
+    })?;
+    for Entry { op, .. } in file.entries.iter().filter(|entry| !is_op(&entry.op)) {
+        tracing::warn!("passing over {op:?} in {}: there is no such op", path.display());
+    }
+    Some((path, file))
 }
 
 fn shipped_for(device: &DeviceInfo) -> Option<(&'static TuningFile, Origin)> {

@@ -115,8 +115,8 @@ impl<'a> MinGru<'a> {
         Self { saves_checkpoints, ..self }
     }
 
-    /// The steps from one checkpoint to the next: 1 or more. The default is the fastest, and the
-    /// plan tells the shape that it gives.
+    /// The steps from one checkpoint to the next: 1 or more. The default suits most shapes and
+    /// may change between releases, so set it if checkpoints are stored.
     pub fn checkpoint_interval(self, steps: usize) -> Self {
         Self { layer: Layer { interval: Some(steps), ..self.layer }, ..self }
     }
@@ -174,13 +174,19 @@ impl<'a> MinGru<'a> {
     /// Tells what a call on such a `combined` would produce and need.
     pub fn plan(&self, device: &Device, combined: &Layout) -> Result<Plan> {
         let inputs = self.layer.layouts(combined);
-        self.layer.request(&self.variant, |it| dispatch::plan::<ForwardOp>(device, it, &inputs))
+        let plan = |request: Request<'_>| dispatch::plan::<ForwardOp>(device, request, &inputs);
+        self.layer.request(&self.variant, plan).map(|plan| self.as_asked(plan))
     }
 
     /// Compiles and reserves all that a call can need, on tensors of this type up to this size.
     pub fn prepare(&self, device: &Device, largest: &Layout) -> Result<Plan> {
         let inputs = self.layer.layouts(largest);
-        self.layer.request(&self.variant, |it| dispatch::prepare::<ForwardOp>(device, it, &inputs))
+        let plan = |request: Request<'_>| dispatch::prepare::<ForwardOp>(device, request, &inputs);
+        self.layer.request(&self.variant, plan).map(|plan| self.as_asked(plan))
+    }
+
+    fn as_asked(&self, plan: Plan) -> Plan {
+        if self.saves_checkpoints { plan } else { plan.without("checkpoints") }
     }
 
     fn send<'b>(
@@ -204,6 +210,7 @@ impl<'a> MinGruBackward<'a> {
     }
 
     /// What the forward op kept. The first of them is the state, which then need not be set.
+    /// They must be of this interval: another that gives as many of them cannot be told apart.
     pub fn checkpoints(self, checkpoints: impl Into<View<'a>>) -> Self {
         Self { checkpoints: Some(checkpoints.into()), ..self }
     }

@@ -43,10 +43,17 @@ type Row = [f32; STRIP];
 /// What a step leaves for the way back: y's gradient of h, and what h's whole gradient is multiplied
 /// by to give those of a, b and the h before.
 type Notes = [Row; 4];
+const NOTE_ROWS: usize = MAX_TILE * size_of::<Notes>() / size_of::<Row>();
 
-/// A thread's room in rows: a tile's notes, and then checkpoints, in case it must make its own.
+/// Whether backward can start its tiles from the checkpoints that it is given.
+fn has_usable_checkpoints(problem: &Problem) -> bool {
+    problem.has_checkpoints && problem.interval <= MAX_TILE
+}
+
+/// A thread's room in rows: a tile's notes, and then the checkpoints that it must make itself.
 fn room_rows(problem: &Problem) -> usize {
-    let rows = MAX_TILE * size_of::<Notes>() / size_of::<Row>() + problem.steps.div_ceil(MAX_TILE);
+    let made = if has_usable_checkpoints(problem) { 0 } else { problem.steps.div_ceil(MAX_TILE) };
+    let rows = NOTE_ROWS + (made * problem.channels.min(STRIP)).div_ceil(STRIP);
     if problem.is_backward { rows } else { 0 }
 }
 
@@ -324,26 +331,29 @@ impl<S: Simd> Strip<'_, S> {
 
     #[inline(always)]
     unsafe fn backward<T: Float>(&self, room: &mut [Row]) {
-        let Problem { steps, interval, has_checkpoints, .. } = *self.problem;
-        let is_given = has_checkpoints && interval <= MAX_TILE;
+        let Problem { steps, interval, .. } = *self.problem;
+        let is_given = has_usable_checkpoints(self.problem);
         let tile = if is_given { MAX_TILE / interval * interval } else { MAX_TILE };
-        let (made, notes) = room.split_at_mut(steps.div_ceil(MAX_TILE));
-        let (notes, _) = notes.as_chunks_mut();
+        let (notes, made) = room.split_at_mut(NOTE_ROWS);
+        let ((notes, _), made) = (notes.as_chunks_mut(), made.as_flattened_mut());
         // SAFETY: as for `forward`.
         unsafe {
-            if !is_given && steps > 0 {
+            if !is_given {
                 let mut h = self.load_state(&self.tensors.state, 0);
-                for (index, checkpoint) in made.iter_mut().enumerate() {
+                for index in 0..steps.div_ceil(tile) {
                     self.advance::<T>(index.saturating_sub(1) * tile..index * tile, &mut h);
-                    *checkpoint = h;
+                    made[index * self.len..][..self.len].copy_from_slice(&h[..self.len]);
                 }
             }
             let mut carry = self.load_state(&self.tensors.grad_final_state, 0);
             for start in (0..steps).step_by(tile).rev() {
-                let mut h = match is_given {
-                    true => self.load_state(&self.tensors.checkpoints, start / interval),
-                    false => made[start / tile],
-                };
+                let mut h = [0.0; STRIP];
+                match is_given {
+                    true => h = self.load_state(&self.tensors.checkpoints, start / interval),
+                    false => {
+                        h[..self.len].copy_from_slice(&made[start / tile * self.len..][..self.len])
+                    }
+                }
                 let steps = start..steps.min(start + tile);
                 for step in steps.clone() {
                     self.recompute::<T>(step, &mut h, &mut notes[step - start]);

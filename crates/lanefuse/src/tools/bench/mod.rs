@@ -13,7 +13,7 @@ use super::stage::{Staged, Trial};
 use super::timing::{Effort, race};
 use crate::backend::cpu::pool;
 use crate::dispatch::Variant;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops::erased::AnyOp;
 use crate::tensor::Device;
 
@@ -98,7 +98,17 @@ pub fn run(
             for (Shape { set, case, .. }, trial) in batch.iter().zip(trials(device, op, batch)) {
                 let (done, op) = (earlier + rows.len(), op.spec().name);
                 progress(Progress { done, total, op, case: &case.name });
-                rows.push(time_case(&trial?, *set, settings.sweep, &report.ceilings)?);
+                match time_case(&trial?, *set, settings.sweep, &report.ceilings) {
+                    Err(Error::OutOfMemory { .. }) => {
+                        tracing::warn!(
+                            "passing over {op} {}: it does not fit in memory",
+                            case.name
+                        );
+                        shapes.discard(rows.len());
+                        break;
+                    }
+                    row => rows.push(row?),
+                }
             }
         }
         earlier += most;
@@ -120,6 +130,14 @@ fn trials<'a>(
     trials.into_iter().filter_map(Mutex::into_inner).collect()
 }
 
+/// Which of the variants that accept a trial the selector takes, whatever the environment forces.
+fn selected(trial: &Trial<'_>, accepting: &[&'static str]) -> Result<&'static str> {
+    let ((tree, _), features) = (trial.op.selector(trial.device.info()), trial.features()?);
+    let value = |name: &String| features.iter().find(|it| it.0 == name).map_or(0.0, |it| it.1);
+    let accepted = |name: &String| accepting.iter().find(|it| *it == name);
+    Ok(tree.walk(value, drop).iter().find_map(accepted).unwrap_or(&accepting[0]))
+}
+
 fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &Ceilings) -> Result<Row> {
     let mut sets = vec![Staged::new(trial)?];
     let (read, written) = (sets[0].bytes(false), sets[0].bytes(true));
@@ -127,8 +145,8 @@ fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &Ceilings) -> R
         sets.push(Staged::new(trial)?);
     }
 
-    let chosen = trial.plan(None)?.variant();
     let mut variants: Vec<_> = trial.plans()?.iter().map(|plan| plan.variant()).collect();
+    let chosen = if sweep { selected(trial, &variants)? } else { trial.plan(None)?.variant() };
     variants.retain(|variant| sweep || [chosen, Variant::<()>::BASELINE].contains(variant));
     let verdicts = variants.iter().map(|it| sets[0].verify(it)).collect::<Result<Vec<_>>>()?;
     let right: Vec<_> = (0..variants.len()).filter(|&at| verdicts[at].is_ok()).collect();

@@ -106,6 +106,11 @@ impl<'a> Shapes<'a> {
         &self.all[rows.len()..]
     }
 
+    /// Takes back one that will get no row.
+    pub(super) fn discard(&mut self, at: usize) {
+        self.all.remove(at);
+    }
+
     fn refine(&mut self, rows: &[Row]) {
         let seen = self.all.iter().zip(rows).filter(|(shape, _)| shape.set != Set::Unseen);
         let (points, samples): (Vec<_>, Vec<_>) =
