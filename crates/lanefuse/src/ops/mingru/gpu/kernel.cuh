@@ -2,8 +2,7 @@
 // of a tile before it computes. The recurrence is linear, so the tile's segments work side by side:
 // each finds its own effect on h, learns from the others what enters it, and then takes its steps.
 // Backward does that in both directions at once, for h from a checkpoint and for its gradient, and
-// so reads everything once. Memory bandwidth bounds both, with some 40 and 70 instructions an
-// element.
+// so reads everything once. Memory bandwidth bounds both, once there are columns enough.
 //
 // With too few columns to fill the GPU, time is also cut into chunks, whose effects a first launch
 // finds.
@@ -62,8 +61,7 @@ struct Segment {
         });
     }
 
-    // Unrolled by the template, since as a loop it leaves AMD's compiler an array in scratch
-    // memory.
+    // Unrolled by the template: as a loop, it leaves an array in AMD's scratch memory.
     template <u32 AT = 0, class Visit>
     LF_DEVICE static void each(Visit visit) {
         visit(AT / WIDTH, AT % WIDTH);
