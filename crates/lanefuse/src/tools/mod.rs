@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod ceilings;
+#[cfg(feature = "internals")]
 pub mod check;
 pub mod fit;
 mod stage;

@@ -204,45 +204,57 @@ impl Fitter {
         (leaf_cost, Tree::Use(ranking))
     }
 
-    /// It tries some thresholds of each feature, and then all that are next to the best of those.
+    /// It tries the best single question and some thresholds of each feature, and then all that are
+    /// next to the best of those.
     fn best_question(&self, shapes: &[&Shape], may_ask_again: bool) -> Option<Question> {
+        let (_, alone) = self.best_last_question(shapes)?;
+        if !may_ask_again {
+            return Some(alone);
+        }
         let all: Vec<_> = (0..shapes[0].features.len()).map(|it| thresholds(shapes, it)).collect();
         let stride = |feature: usize| all[feature].len().div_ceil(THRESHOLDS_TRIED).max(1);
-        let best_of = |places: &mut dyn Iterator<Item = (usize, usize)>| {
-            let costs = places.map(|(feature, at)| {
-                let halves = divide(shapes, (feature, all[feature][at]));
-                (
-                    halves.iter().map(|it| self.least_cost(it, may_ask_again)).sum::<f64>(),
-                    (feature, at),
-                )
-            });
-            costs.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, place)| place)
+        let best_of = |questions: &mut dyn Iterator<Item = Question>| {
+            let cost =
+                |it| divide(shapes, it).iter().map(|half| self.least_cost(half)).sum::<f64>();
+            let costs = [alone].into_iter().chain(questions).map(|it| (cost(it), it));
+            costs.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, question)| question)
         };
-        let spread = |it: usize| (0..all[it].len()).step_by(stride(it)).map(move |at| (it, at));
-        let (feature, near) = best_of(&mut (0..all.len()).flat_map(spread))?;
-        let around =
-            near.saturating_sub(stride(feature))..all[feature].len().min(near + stride(feature));
-        let (_, at) = best_of(&mut around.map(|at| (feature, at)))?;
-        Some((feature, all[feature][at]))
+        let spread = |it: usize| all[it].iter().step_by(stride(it)).map(move |&at| (it, at));
+        let (feature, threshold) = best_of(&mut (0..all.len()).flat_map(spread))?;
+        let near = all[feature].partition_point(|&it| it < threshold);
+        let around = all[feature].iter().skip(near.saturating_sub(stride(feature)));
+        best_of(&mut around.take(2 * stride(feature)).map(|&threshold| (feature, threshold)))
     }
 
-    /// A close estimate of the cost of a leaf, or of the best tree with one question.
-    fn least_cost(&self, shapes: &[&Shape], may_ask: bool) -> f64 {
+    /// A close estimate of the cost of the best tree with at most one question.
+    fn least_cost(&self, shapes: &[&Shape]) -> f64 {
+        let all = self.totals(shapes);
+        let leaf = self.leaf_cost(|class, variant| all[class][variant]);
+        self.best_last_question(shapes)
+            .map_or(leaf, |(cost, _)| leaf.min(cost + self.question_cost))
+    }
+
+    /// The question whose two leaves cost the least, after that cost.
+    fn best_last_question(&self, shapes: &[&Shape]) -> Option<(f64, Question)> {
         let (all, mut sorted) = (self.totals(shapes), shapes.to_vec());
-        let mut least = self.leaf_cost(|class, variant| all[class][variant]);
-        for feature in 0..if may_ask { shapes[0].features.len() } else { 0 } {
+        let (mut least, mut best) = (f64::INFINITY, None);
+        for feature in 0..shapes[0].features.len() {
             sorted.sort_by(|a, b| a.features[feature].total_cmp(&b.features[feature]));
             let mut below = self.totals(&[]);
             for (count, shape) in (1..).zip(&sorted) {
                 add(&mut below, shape);
-                if can_cut(&sorted, feature, count) {
-                    let cost = self.leaf_cost(|class, it| below[class][it])
-                        + self.leaf_cost(|class, it| all[class][it] - below[class][it]);
-                    least = least.min(cost + self.question_cost);
+                if !can_cut(&sorted, feature, count) {
+                    continue;
+                }
+                let cost = self.leaf_cost(|class, it| below[class][it])
+                    + self.leaf_cost(|class, it| all[class][it] - below[class][it]);
+                if cost < least {
+                    let gap = [shape, &sorted[count]].map(|it| it.features[feature]);
+                    (least, best) = (cost, Some((feature, gap)));
                 }
             }
         }
-        least
+        best.map(|(feature, [low, high])| (least, (feature, round_between(low, high))))
     }
 
     /// If each class could have its own best variant, as under some ranking it nearly always can.

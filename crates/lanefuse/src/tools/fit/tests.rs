@@ -23,7 +23,7 @@ fn it_finds_a_rule_that_no_single_question_helps_with() {
     };
     let tree = fit(&sweep(1, model)).unwrap();
     let wrong = sweep(2, model).iter().filter(|it| it.regret_under(&tree) > Some(1.0)).count();
-    assert!(wrong <= 10 && tree.depth() <= 3, "{wrong} wrong under\n{tree}");
+    assert!(wrong <= 10 && tree.depth() == 2, "{wrong} wrong under\n{tree}");
 }
 
 #[test]
