@@ -69,6 +69,8 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 pub use ops::add::Add;
+pub use ops::common::activation::{GeluKind, GluKind};
+pub use ops::common::weights::WeightFormat;
 pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
 pub use ops::mingru::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
 pub use ops::moe_gate::{MoeGate, Routing, Scoring};

@@ -1,11 +1,13 @@
 //! What several ops share.
 
+pub(crate) mod activation;
 pub(crate) mod cpu;
 pub(crate) mod fp8;
 pub(crate) mod gpu;
 pub(crate) mod order;
 pub(crate) mod per_row;
 pub(crate) mod testing;
+pub(crate) mod weights;
 
 use crate::dispatch::Spec;
 use crate::error::Result;

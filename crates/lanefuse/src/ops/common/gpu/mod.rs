@@ -12,6 +12,7 @@ macro_rules! headers {
 }
 
 headers! {
+    ACTIVATION = "activation.cuh" [BASICS];
     BASICS = "basics.cuh" [];
     FP8 = "fp8.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];

@@ -1,0 +1,46 @@
+// GELU and the gated linear units. The host's activation.rs has their definitions.
+#pragma once
+
+#include "basics.cuh"
+
+namespace lf {
+
+enum class GeluKind : u32 { EXACT, TANH };
+enum class GluKind : u32 { SWIGLU, GEGLU, SWIGLU_OAI };
+
+// (1 + tanh(z)) / 2 is the sigmoid of 2z.
+LF_DEVICE f32 gelu_tanh(f32 x) {
+    constexpr f32 LINEAR = 1.59576912f, CUBIC = 0.044715f * LINEAR;
+    return x * sigmoid(x * mul_add(x * x, CUBIC, LINEAR));
+}
+
+// By formula 26.2.17 of Abramowitz and Stegun, whose error is under 8e-8.
+LF_DEVICE f32 gelu_exact(f32 x) {
+    const f32 t = fast_reciprocal(mul_add(magnitude(x), 0.2316419f, 1));
+    const f32 fit =
+        (((0.5307027f * t - 0.726576f) * t + 0.7107069f) * t - 0.14224837f) * t + 0.1274148f;
+    const f32 tail = fit * t * fast_exp2(x * x * (-0.5f * LOG2_E));
+    return x * (x >= 0 ? 1 - tail : tail);
+}
+
+LF_DEVICE f32 gelu(GeluKind kind, f32 x) {
+    return kind == GeluKind::TANH ? gelu_tanh(x) : gelu_exact(x);
+}
+
+// The twin of the host's Gating.
+struct Gating {
+    GluKind kind;
+    f32 alpha;
+    f32 limit;
+
+    LF_DEVICE f32 apply(f32 gate, f32 up) const {
+        if (kind == GluKind::SWIGLU) return gate * sigmoid(gate) * up;
+        if (kind == GluKind::GEGLU) return gelu_tanh(gate) * up;
+        // Written so that a NaN passes the limits.
+        gate = gate > limit ? limit : gate;
+        up = up > limit ? limit : up < -limit ? -limit : up;
+        return gate * sigmoid(alpha * gate) * (up + 1);
+    }
+};
+
+}  // namespace lf

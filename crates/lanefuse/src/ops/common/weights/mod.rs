@@ -1,0 +1,5 @@
+//! Weight matrices, as `gemv` and `embedding` take them.
+
+mod format;
+
+pub use format::WeightFormat;
