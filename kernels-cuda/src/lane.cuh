@@ -45,4 +45,5 @@ using LaneMask = u32;
 #include "lane_block.cuh"
 #include "lane_cluster.cuh"
 #include "lane_math.cuh"
+#include "lane_matrix.cuh"
 #include "lane_wave.cuh"

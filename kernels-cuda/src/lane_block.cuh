@@ -36,6 +36,25 @@ LF_DEVICE u32 atomic_arrive(u32* counter) {
 // Asks for the memory at an address to be brought into the cache. Any address will do.
 LF_DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
+// The same for the whole vectors within some bytes, which must exist. Only a hint.
+LF_DEVICE void prefetch_span(const void* start, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+    const u64 first = (u64(start) + 15) / 16 * 16, end = (u64(start) + bytes) / 16 * 16;
+    if (first < end) {
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first),
+                     "r"(u32(end - first)));
+    }
+#endif
+}
+
+// A kernel that is declared to start early runs beside the launches before it. Until it has called
+// this, it may only compute and prefetch. This also lets the next such kernel start.
+LF_DEVICE void await_earlier_launches() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Loads aligned global memory that is read once, and that this launch does not write.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {
     Bytes16 got;

@@ -59,6 +59,12 @@ LF_DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
     return sum;
 }
 
+// For each byte of `indices`, which is below 8, that byte of `low` and then `high`.
+LF_DEVICE u32 look_up_bytes(u32 low, u32 high, u32 indices) {
+    const u32 pairs = indices | indices >> 4;
+    return __byte_perm(low, high, (pairs & 0xff) | (pairs >> 8 & 0xff00));
+}
+
 LF_DEVICE f32 to_f32(f32 x) { return x; }
 LF_DEVICE f32 to_f32(bf16 x) { return from_bits(u32(x.bits) << 16); }
 LF_DEVICE f32 to_f32(f16 x) {

@@ -6,5 +6,6 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("lane_block.cuh", include_str!("lane_block.cuh")),
     ("lane_cluster.cuh", include_str!("lane_cluster.cuh")),
     ("lane_math.cuh", include_str!("lane_math.cuh")),
+    ("lane_matrix.cuh", include_str!("lane_matrix.cuh")),
     ("lane_wave.cuh", include_str!("lane_wave.cuh")),
 ];

@@ -48,8 +48,12 @@ LF_DEVICE u32 atomic_arrive(u32* counter) {
     return __hip_atomic_fetch_add(counter, 1u, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-// Only a hint, for which these GPUs have no instruction.
+// Only hints, for which these GPUs have no instruction.
 LF_DEVICE void prefetch(const void*) {}
+LF_DEVICE void prefetch_span(const void*, u32) {}
+
+// Here no launch starts before those ahead of it have ended.
+LF_DEVICE void await_earlier_launches() {}
 
 // Loads aligned global memory that is read once, and that this launch does not write.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {

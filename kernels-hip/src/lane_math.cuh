@@ -55,6 +55,11 @@ LF_DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
 #endif
 }
 
+// For each byte of `indices`, which is below 8, that byte of `low` and then `high`.
+LF_DEVICE u32 look_up_bytes(u32 low, u32 high, u32 indices) {
+    return __builtin_amdgcn_perm(high, low, indices);
+}
+
 LF_DEVICE f32 to_f32(f32 x) { return x; }
 LF_DEVICE f32 to_f32(bf16 x) { return from_bits(u32(x.bits) << 16); }
 LF_DEVICE f32 to_f32(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }

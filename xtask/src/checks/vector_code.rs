@@ -9,10 +9,13 @@ use anyhow::{Result, ensure};
 use super::ensure_no_faults;
 use crate::shell::{Run, command, target_folder};
 
-/// How each level's entry points are named, and the registers that they must use.
-const LEVELS: [(&str, &str); 2] = [("::avx2_entry", "%ymm"), ("::avx512_entry", "%zmm")];
+/// How each level's entry points are named, and the registers or instruction that they must use.
+const LEVELS: [(&str, &str); 3] =
+    [("::avx2_entry", "%ymm"), ("::avx512_entry", "%zmm"), ("::vnni_entry", "vpdpbusd")];
 /// No function from these modules may be left as a call.
 const ALWAYS_INLINED: [&str; 2] = ["core::core_arch::", "lanefuse::simd::"];
+/// Parts of kernels that have their level too.
+const PARTS: &str = "::entry::part_with_";
 /// The one intrinsic that is no vector operation: the standard library detects CPU features with it.
 const FEATURE_DETECTION: &str = "::_xgetbv";
 
@@ -71,7 +74,7 @@ impl<'a> Binary<'a> {
             }
             for entry in self.entry_points(suffix) {
                 if !entry.code.contains(register) {
-                    faults.insert(format!("{} uses no {register} register", entry.name));
+                    faults.insert(format!("{} uses no {register}", entry.name));
                 }
                 faults.extend(self.calls_to_inline(entry).into_iter().map(|(caller, callee)| {
                     format!("{caller} calls {callee}: one of them lacks #[inline(always)]")
@@ -107,7 +110,7 @@ impl<'a> Binary<'a> {
 
 fn must_be_inlined(name: &str) -> bool {
     let is_entry_point = LEVELS.iter().any(|(suffix, _)| name.ends_with(suffix));
-    let may_be_called = is_entry_point || name.ends_with(FEATURE_DETECTION);
+    let may_be_called = is_entry_point || name.ends_with(FEATURE_DETECTION) || name.contains(PARTS);
     !may_be_called && ALWAYS_INLINED.iter().any(|module| name.contains(module))
 }
 
@@ -118,6 +121,7 @@ mod tests {
     const CODE: &str = "\
         0010 <op::avx2_entry>:\n  10:\tvaddps %ymm0,%ymm1,%ymm0\n  14:\tcall   30 <op::helper>\n\n\
         0020 <op::avx512_entry>:\n  20:\tvaddps %zmm0,%zmm1,%zmm0\n\n\
+        0028 <op::vnni_entry>:\n  28:\tvpdpbusd %zmm0,%zmm1,%zmm0\n\n\
         0030 <op::helper>:\n  30:\tcall   *0x60(%rip)        # 90 <_DYNAMIC+0x8>\n\n\
         0040 <core::core_arch::x86::avx::_mm256_add_ps>:\n  40:\tret\n";
 

@@ -43,7 +43,7 @@ fn section(spec: &Spec, variants: &[VariantInfo]) -> String {
         let form = format!("{} {}", type_names(tensor).join("|"), tensor.axes);
         table.push(&[&role, &name, &form, &tensor.about]);
     }
-    for option in spec.options {
+    for option in spec.options.iter().filter(|it| it.is_offered()) {
         let name = format!("--{}", hyphenated(option.name));
         let about = match option.default {
             None => format!("{} (required)", option.about),
@@ -84,7 +84,7 @@ fn to_json(spec: &Spec, variants: &[VariantInfo]) -> serde_json::Value {
         "name": hyphenated(spec.name),
         "about": spec.about,
         "tensors": spec.tensors.iter().map(tensor).collect::<Vec<_>>(),
-        "options": spec.options.iter().map(option).collect::<Vec<_>>(),
+        "options": spec.options.iter().filter(|it| it.is_offered()).map(option).collect::<Vec<_>>(),
         "variants": variants.iter().map(|variant| variant.name).collect::<Vec<_>>(),
     })
 }

@@ -20,6 +20,7 @@ pub(crate) use validate::expect_if_asked;
 pub(crate) use validate::problem;
 pub(crate) use variant::{Operands, Variant};
 
+use crate::backend::gpu::Kernel;
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::tensor::View;
@@ -49,6 +50,11 @@ pub(crate) trait Op: 'static {
 
     /// Whether this problem has the optional output in `slot`, where an option decides that.
     fn has_output(_problem: &Self::Problem, _slot: usize) -> bool {
+        true
+    }
+
+    /// Whether a call like this one could launch the kernel, where more than its type decides that.
+    fn may_launch(_problem: &Self::Problem, _kernel: &Kernel) -> bool {
         true
     }
 }

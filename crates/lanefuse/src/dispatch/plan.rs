@@ -77,6 +77,7 @@ pub(crate) fn prepare<O: Op>(
     if let Some(gpu) = device.backend().gpu() {
         let in_use = |dtype| largest.iter().flatten().any(|layout| layout.dtype() == dtype);
         let kernels = possible().flat_map(|variant| variant.kernels());
+        let kernels = kernels.filter(|kernel| O::may_launch(&problem, kernel));
         gpu::load_all(gpu, &Kernel::distinct(kernels.filter(|it| it.dtype.is_none_or(in_use))))?;
     }
     let sizes = possible().map(|variant| (variant.scratch)(&problem, info));

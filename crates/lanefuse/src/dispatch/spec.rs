@@ -99,6 +99,16 @@ pub struct OptionSpec {
     pub about: &'static str,
 }
 
+impl OptionSpec {
+    /// The flag that only a `PackedWeight` sets. Its layout is never stored, so no file has it.
+    pub(crate) const PACKED: &str = "packed";
+
+    /// Whether a user may set it.
+    pub fn is_offered(&self) -> bool {
+        self.name != Self::PACKED
+    }
+}
+
 /// The option `index_type`, which every op with an output of indices has.
 pub(crate) const fn index_type_option() -> OptionSpec {
     OptionSpec {

@@ -29,6 +29,8 @@ pub(crate) struct Variant<P> {
     pub(crate) scratch: fn(&P, &DeviceInfo) -> ScratchSize,
     /// Whether it waits at barriers or for other blocks when it does not wait for memory.
     pub(crate) synchronises: bool,
+    /// Beyond its level.
+    needs_vnni: bool,
     /// Kernels that it may launch too, and that other variants may share.
     borrowed: &'static [&'static [Kernel]],
     /// Of a CPU kernel's source, which unlike a GPU's is not in the binary.
@@ -53,6 +55,7 @@ impl<P> Variant<P> {
             accepts: |_| Ok(()),
             scratch: |_, _| ScratchSize::NONE,
             synchronises: false,
+            needs_vnni: false,
             borrowed: &[],
             source: Fingerprint::EMPTY,
         }
@@ -82,6 +85,15 @@ impl<P> Variant<P> {
         Self::new(name, about, Body::Gpu(kernels, launch))
     }
 
+    /// For a CPU variant that is not its level's only one.
+    pub(crate) const fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    pub(crate) const fn on_vnni(self) -> Self {
+        Self { needs_vnni: true, ..self.named("vnni") }
+    }
+
     pub(crate) const fn accepting(self, accepts: fn(&P) -> Result<(), &'static str>) -> Self {
         Self { accepts, ..self }
     }
@@ -100,7 +112,9 @@ impl<P> Variant<P> {
 
     pub(crate) fn runs_on(&self, device: &DeviceInfo) -> bool {
         match self.body {
-            Body::Cpu(level, _) => device.level >= Some(level),
+            Body::Cpu(level, _) => {
+                device.level >= Some(level) && (!self.needs_vnni || Level::has_vnni())
+            }
             Body::Gpu(kernels, _) => device.level.is_none() && kernels[0].suits(&device.arch),
         }
     }
@@ -109,8 +123,9 @@ impl<P> Variant<P> {
     pub(crate) fn needs(&self) -> String {
         match self.body {
             Body::Cpu(Level::Portable, _) => "cpu".into(),
+            Body::Cpu(level, _) if self.needs_vnni => format!("cpu:{level} with VNNI"),
             Body::Cpu(level, _) => format!("cpu:{level}"),
-            Body::Gpu(kernels, _) => kernels[0].needs().into(),
+            Body::Gpu(kernels, _) => kernels[0].needs(),
         }
     }
 

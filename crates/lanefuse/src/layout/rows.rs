@@ -54,6 +54,11 @@ impl Rows {
         (self.address | steps).is_multiple_of(bytes as u64)
     }
 
+    /// The bytes from row to row, if that is one number.
+    pub(crate) fn even_step(&self) -> Option<usize> {
+        (self.inner_count == 0).then_some(self.outer_step as usize)
+    }
+
     /// A row for each position on these axes, which are fewer than the most.
     pub(crate) fn over(address: usize, layout: &Layout, axes: Range<usize>) -> Self {
         let mut rows = Self { address: address as u64, ..Self::ABSENT };

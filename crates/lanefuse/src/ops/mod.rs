@@ -2,8 +2,10 @@
 
 pub(crate) mod add;
 pub(crate) mod common;
+pub(crate) mod embedding;
 pub(crate) mod erased;
 pub(crate) mod gated_rmsnorm_quant;
+pub(crate) mod gemv;
 pub(crate) mod mingru;
 pub(crate) mod moe_gate;
 pub(crate) mod sample;
@@ -13,7 +15,9 @@ pub(crate) mod topk_per_row;
 /// Every op.
 pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<add::Add>(),
+    erased::erase::<embedding::EmbeddingOp>(),
     erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
+    erased::erase::<gemv::GemvOp>(),
     erased::erase::<mingru::ForwardOp>(),
     erased::erase::<mingru::BackwardOp>(),
     erased::erase::<moe_gate::MoeGateOp>(),

@@ -18,12 +18,18 @@ impl Avx2 {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x8(__m256);
+pub(crate) struct F32x8(pub(super) __m256);
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
 
     type Vector = F32x8;
+
+    #[inline(always)]
+    fn apart(self, work: impl FnOnce()) {
+        // SAFETY: `self` proves the level.
+        unsafe { super::entry::part_with_avx2(work) }
+    }
 
     #[inline(always)]
     fn splat(self, value: f32) -> F32x8 {

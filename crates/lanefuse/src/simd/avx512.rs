@@ -6,7 +6,10 @@ use super::{Float, Simd, Vector, operators};
 use crate::layout::DType;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512(());
+pub(crate) struct Avx512Family<const VNNI: bool>(());
+
+pub(crate) type Avx512 = Avx512Family<false>;
+pub(crate) type Avx512Vnni = Avx512Family<true>;
 
 impl Avx512 {
     /// Safe to call only from code that has the level.
@@ -17,13 +20,29 @@ impl Avx512 {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct F32x16(__m512);
+impl Avx512Vnni {
+    /// Safe to call only from code that has the level and VNNI.
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+    pub(crate) fn new() -> Self {
+        Self(())
+    }
+}
 
-impl Simd for Avx512 {
+#[derive(Clone, Copy)]
+pub(crate) struct F32x16(pub(super) __m512);
+
+impl<const VNNI: bool> Simd for Avx512Family<VNNI> {
     const LANES: usize = 16;
 
     type Vector = F32x16;
+
+    #[inline(always)]
+    fn apart(self, work: impl FnOnce()) {
+        use super::entry::{part_with_avx512, part_with_vnni};
+        // SAFETY: `self` proves the level, and VNNI if it is named.
+        unsafe { if VNNI { part_with_vnni(work) } else { part_with_avx512(work) } }
+    }
 
     #[inline(always)]
     fn splat(self, value: f32) -> F32x16 {

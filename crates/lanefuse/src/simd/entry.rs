@@ -9,8 +9,13 @@ use crate::layout::DType;
 
 /// One call's work, as tasks that may run on any thread.
 pub(crate) trait Job: Sync {
+    /// A job that looks at its tensors' types itself is compiled once, for `f32`.
+    const IS_TYPED: bool = true;
+
     /// Which float type [`Job::run`] gets.
-    fn dtype(&self) -> DType;
+    fn dtype(&self) -> DType {
+        DType::F32
+    }
 
     /// Runs one task. Implementations must be `#[inline(always)]`.
     ///
@@ -36,7 +41,7 @@ impl<J: Job> EntryPoint<J> {
     /// # Safety
     ///
     /// The processor must have the level, the job's memory must be valid, and `tasks` its own count.
-    pub(crate) unsafe fn run(self, job: &J, tasks: usize) {
+    pub(crate) unsafe fn run(&self, job: &J, tasks: usize) {
         // SAFETY: the caller vouches for the level and the job, and the pool for the two numbers.
         pool::for_each(tasks, &|task, thread| unsafe { self.0(job, task, thread) });
     }
@@ -48,9 +53,33 @@ impl<J: Job> EntryPoint<J> {
 ///
 /// As for [`Job::run`].
 #[inline(always)]
-pub(crate) unsafe fn run_job<S: Simd>(simd: S, job: &impl Job, task: usize, thread: usize) {
+pub(crate) unsafe fn run_job<S: Simd, J: Job>(simd: S, job: &J, task: usize, thread: usize) {
     // SAFETY: the caller's promises are passed on, with the job's own type.
-    unsafe { with_float!(job.dtype(), T => job.run::<S, T>(simd, task, thread)) }
+    unsafe {
+        if J::IS_TYPED {
+            with_float!(job.dtype(), T => job.run::<S, T>(simd, task, thread))
+        } else {
+            job.run::<S, f32>(simd, task, thread)
+        }
+    }
+}
+
+/// Defines what [`Simd::apart`] calls.
+macro_rules! parts {
+    ($($name:ident = $features:literal;)*) => {$(
+        #[cfg(target_arch = "x86_64")]
+        #[inline(never)]
+        #[target_feature(enable = $features)]
+        pub(super) fn $name(work: impl FnOnce()) {
+            work()
+        }
+    )*};
+}
+
+parts! {
+    part_with_avx2 = "avx2,fma,f16c";
+    part_with_avx512 = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl";
+    part_with_vnni = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni";
 }
 
 /// Defines the variants `PORTABLE`, `AVX2` and `AVX512`, and their entry points.
@@ -101,6 +130,18 @@ macro_rules! variants {
                 },
             )
             $(.with_scratch($scratch))?;
+    };
+
+    // Adds the variant `VNNI`, for a job with integer dot products.
+    (@vnni $problem:ty, $job:ty, $launch:path, $scratch:path, $about:literal) => {
+        pub(crate) const VNNI: $crate::dispatch::Variant<$problem> = UNNAMED_VNNI.on_vnni();
+        $crate::simd::variants!(
+            @level UNNAMED_VNNI, Avx512, vnni_entry, $problem, $launch, $about, $scratch
+        );
+        $crate::simd::variants!(
+            @x86 vnni_entry, Avx512Vnni, $job,
+            "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni"
+        );
     };
 
     (@x86 $entry:ident, $level:ident, $job:ty, $features:literal) => {

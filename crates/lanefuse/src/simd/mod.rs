@@ -15,17 +15,22 @@ mod portable;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use self::{avx2::Avx2, avx512::Avx512};
+pub(crate) use self::{
+    avx2::Avx2,
+    avx512::{Avx512, Avx512Vnni},
+};
 pub(crate) use entry::{EntryPoint, Job, run_job, variants};
 pub(crate) use math::{ROUGH_FIT, exp2, sigmoid, sum_exp2};
 pub(crate) use portable::Portable;
-use scalar::Scalar;
+pub(crate) use scalar::Scalar;
+pub(crate) use words::{Integers, LaneRows, PANEL_ROWS, Words, read_field};
 
 use crate::layout::Element;
 
@@ -33,13 +38,20 @@ use crate::layout::Element;
 pub(crate) const MAX_LANES: usize = 16;
 
 /// A level. A value of the type proves that the processor has it, and so does any vector it makes.
-pub(crate) trait Simd: Copy {
+pub(crate) trait Simd: Integers<Floats = <Self as Simd>::Vector> {
     /// A power of two, up to [`MAX_LANES`].
     const LANES: usize;
 
     type Vector: Vector;
 
     fn splat(self, value: f32) -> Self::Vector;
+
+    /// Runs an `#[inline(always)]` closure in a function of its own that has the level. A kernel with
+    /// many loops compiles far sooner so, and each gets the registers to itself.
+    #[inline(never)]
+    fn apart(self, work: impl FnOnce()) {
+        work()
+    }
 
     /// Widens exactly.
     ///

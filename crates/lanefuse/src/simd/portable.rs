@@ -134,7 +134,7 @@ fn round_off(bits: i32x4, count: i32) -> i32x4 {
 }
 
 #[inline(always)]
-fn from_f16(halves: i32x4) -> f32x4 {
+pub(super) fn from_f16(halves: i32x4) -> f32x4 {
     let all = i32x4::splat;
     let sign = (halves & all(0x8000)) << 16;
     let normal: i32x4 = ((halves & all(0x7fff)) << 13) + all(REBIAS);

@@ -16,6 +16,7 @@ pub use graph::Graph;
 pub use lend::Pending;
 pub use owned::Tensor;
 pub(crate) use scratch::{Scratch, ScratchSize};
+pub(crate) use transfer::expect_bytes;
 pub(crate) use view::Owner;
 pub use view::View;
 pub use view_mut::ViewMut;

@@ -86,7 +86,7 @@ pub(super) fn expect_slice<T: Element>(
     Err(Error::argument(method, "data", expected, format!("{len} of {}", T::DTYPE)))
 }
 
-pub(super) fn expect_bytes(method: &'static str, layout: &Layout, len: usize) -> Result<()> {
+pub(crate) fn expect_bytes(method: &'static str, layout: &Layout, len: usize) -> Result<()> {
     if len == layout.span_bytes() {
         return Ok(());
     }

@@ -12,13 +12,14 @@ pub mod tune;
 use crate::backend::gpu::{self, Kernel};
 use crate::error::Result;
 use crate::ops::OPS;
+use crate::ops::common::weights::pack;
 use crate::ops::erased::AnyOp;
 use crate::tensor::Device;
 
-/// Every GPU kernel of the library: the ops' and the tools' own.
+/// Every GPU kernel of the library: the ops', the packer's and the tools' own.
 pub fn all_kernels() -> Vec<&'static Kernel> {
     let of_ops = OPS.iter().flat_map(|op| op.variants(None)).flat_map(|variant| variant.kernels);
-    let mut kernels: Vec<_> = of_ops.chain(&ceilings::KERNELS).collect();
+    let mut kernels: Vec<_> = of_ops.chain(&ceilings::KERNELS).chain([&pack::KERNEL]).collect();
     kernels.sort_by_cached_key(|kernel| kernel.entry_point());
     kernels.dedup_by_key(|kernel| kernel.entry_point());
     kernels

@@ -4,6 +4,7 @@ use crate::dispatch::{Arg, Plan, Request, Role, Value, Variant};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::ops::common::testing::{Case, HostTensor, Judge, Repetition};
+use crate::ops::common::weights::pack;
 use crate::ops::erased::{AnyOp, VariantInfo};
 use crate::tensor::{Device, Tensor, View};
 
@@ -25,6 +26,13 @@ impl<'a> Trial<'a> {
         let (options, mut inputs) = (case.options(op.spec()), case.inputs());
         inputs.resize(op.spec().tensors.len(), None);
         let judge = op.judge(&options, &inputs)?;
+        for &slot in case.aligned {
+            if let Some((format, raw)) = case.packed_from.zip(inputs[slot].as_mut()) {
+                *raw = HostTensor::download(
+                    pack::on_device(format, raw.upload(device)?.view())?.view(),
+                )?;
+            }
+        }
         let input_layouts = (inputs.iter().enumerate())
             .map(|(slot, input)| {
                 let Some(layout) = input.as_ref().map(HostTensor::layout) else { return Ok(None) };
@@ -77,6 +85,12 @@ impl<'a> Trial<'a> {
     pub(super) fn is_output(&self, slot: usize) -> bool {
         self.op.spec().tensors[slot].role == Role::Out
     }
+
+    /// The slot whose memory this one has when it is staged: its own, unless the case is in place.
+    fn home(&self, slot: usize) -> usize {
+        let replaced = self.op.spec().tensors[slot].replaces.first();
+        replaced.copied().filter(|_| self.case.is_in_place).unwrap_or(slot)
+    }
 }
 
 /// A trial's tensors on its device: contiguous, and repeated as the case says.
@@ -94,6 +108,8 @@ impl<'a> Staged<'a> {
         let slots = trial
             .layouts(&trial.plan(Some(Variant::<()>::BASELINE))?)
             .into_iter()
+            .enumerate()
+            .map(|(slot, layout)| layout.filter(|_| trial.home(slot) == slot))
             .zip(&trial.inputs);
         let tensors = slots.map(|(layout, input)| layout.map(|it| stage(it, input)).transpose());
         Ok(Self { trial, tensors: tensors.collect::<Result<_>>()? })
@@ -101,6 +117,9 @@ impl<'a> Staged<'a> {
 
     /// The bytes of the outputs, or of the inputs, that the floor counts.
     pub(super) fn bytes(&self, of_outputs: bool) -> usize {
+        if let Some(traffic) = self.trial.case.traffic {
+            return traffic[usize::from(of_outputs)];
+        }
         let slots =
             self.tensors.iter().enumerate().filter(|it| Some(it.0) != self.trial.case.avoidable);
         let chosen = slots.filter(|&(slot, _)| self.trial.is_output(slot) == of_outputs);
@@ -109,22 +128,19 @@ impl<'a> Staged<'a> {
 
     pub(super) fn run(&mut self, variant: &str) -> Result<()> {
         let trial = self.trial;
-        let args: Vec<_> = (self.tensors.iter_mut().enumerate())
-            .map(|(slot, tensor)| {
-                tensor
-                    .as_mut()
-                    .map(|it| if trial.is_output(slot) { Arg::write(it) } else { Arg::read(&*it) })
-            })
-            .collect();
+        let own: Vec<_> = self.tensors.iter_mut().map(|it| it.as_mut().map(Arg::write)).collect();
+        let args: Vec<_> = (0..own.len()).map(|slot| own[trial.home(slot)]).collect();
         trial.op.run_into(trial.request(Some(variant)), &args)
     }
 
     /// Runs a variant on poisoned outputs, and judges the first and the last repetition.
     pub(super) fn verify(&mut self, variant: &str) -> Result<Result<(), String>> {
         let trial = self.trial;
-        let outputs =
-            self.tensors.iter_mut().enumerate().filter(|&(slot, _)| trial.is_output(slot));
-        outputs.flat_map(|(_, tensor)| tensor).try_for_each(|tensor| tensor.tile(&[0x7b]))?;
+        let outputs = (0..self.tensors.len()).filter(|&slot| trial.is_output(slot));
+        for home in outputs.map(|slot| trial.home(slot)) {
+            let before = trial.inputs[home].as_ref().map_or(&[0x7b][..], HostTensor::bytes);
+            self.tensors[home].as_mut().map_or(Ok(()), |tensor| tensor.tile(before))?;
+        }
         self.run(variant)?;
         let Some(Repetition { distinct, rows, .. }) = trial.case.repetition else {
             return Ok((trial.judge)(&self.outputs(HostTensor::download)?));
@@ -144,9 +160,10 @@ impl<'a> Staged<'a> {
         &self,
         download: impl Fn(View<'_>) -> Result<HostTensor>,
     ) -> Result<Vec<Option<HostTensor>>> {
-        (self.tensors.iter().enumerate())
-            .map(|(slot, it)| {
-                it.as_ref()
+        (0..self.tensors.len())
+            .map(|slot| {
+                self.tensors[self.trial.home(slot)]
+                    .as_ref()
                     .filter(|_| self.trial.is_output(slot))
                     .map(|it| download(it.view()))
                     .transpose()

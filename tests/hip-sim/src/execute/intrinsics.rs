@@ -37,6 +37,7 @@ pub(crate) const MODELS: &[Model] = &[
     alone("rsq.f32", reciprocal_sqrt as _),
     alone("fmed3.f32", median as _),
     alone("cvt.pk.fp8.f32", pack_fp8 as _),
+    alone("perm", permute_bytes as _),
     alone("sdot4", signed_dot as _),
     alone("sudot4", mixed_dot as _),
     // These only matter when some lanes are inactive, which no exchange here allows.
@@ -147,6 +148,13 @@ fn to_fp8(x: f32) -> u32 {
 extern "C" fn pack_fp8(a: f32, b: f32, old: u32, is_high_half: Bit) -> u32 {
     let shift = if is_high_half.is_set() { 16 } else { 0 };
     old & !(0xffff << shift) | (to_fp8(a) | to_fp8(b) << 8) << shift
+}
+
+/// Only the selectors below 8, which name a byte.
+extern "C" fn permute_bytes(high: u32, low: u32, selectors: u32) -> u32 {
+    let table = (u64::from(high) << 32 | u64::from(low)).to_le_bytes();
+    let pick = |selector: u8| table.get(usize::from(selector)).copied().unwrap_or_else(|| trap());
+    u32::from_le_bytes(selectors.to_le_bytes().map(pick))
 }
 
 extern "C" fn signed_dot(a: u32, b: u32, sum: i32, saturate: Bit) -> i32 {

@@ -90,7 +90,7 @@ export! {
         if module.contains(text(name)) { give(function, HANDLE) } else { NOT_FOUND }
     };
 
-    cuLaunchKernel | cuMemFreeAsync | cuMemFree_v2 | cuMemPoolSetAttribute | cuMemPoolTrimTo
+    cuLaunchKernelEx | cuMemFreeAsync | cuMemFree_v2 | cuMemPoolSetAttribute | cuMemPoolTrimTo
     | cuMemsetD8Async | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyHtoDAsync_v2
     | cuEventDestroy_v2 | cuEventElapsedTime | cuEventRecord | cuEventSynchronize
     | cuGraphDestroy | cuGraphExecDestroy | cuGraphInstantiateWithFlags

@@ -92,7 +92,7 @@ fn subcommand(spec: &Spec) -> Command {
     Common::augment_args(Command::new(&name))
         .aliases((name != spec.name).then_some(spec.name))
         .about(spec.about)
-        .args(spec.options.iter().map(options::argument))
+        .args(spec.options.iter().filter(|it| it.is_offered()).map(options::argument))
 }
 
 fn unknown_op(name: &str) -> clap::Error {

@@ -36,7 +36,8 @@ pub fn argument(option: &OptionSpec) -> Arg {
 }
 
 pub fn value(option: &OptionSpec, matches: &ArgMatches) -> Value {
-    matches.get_one(option.name).copied().or(option.default).unwrap_or(Value::Unset)
+    let given = option.is_offered().then(|| matches.get_one(option.name).copied());
+    given.flatten().or(option.default).unwrap_or(Value::Unset)
 }
 
 #[cfg(test)]

@@ -31,6 +31,14 @@ impl Level {
         Self::Portable
     }
 
+    /// Whether this processor has AVX-512's dot products of bytes, which no level includes.
+    pub(crate) fn has_vnni() -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return std::arch::is_x86_feature_detected!("avx512vnni");
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         let alias = cfg!(target_arch = "x86_64") && name == "sse2";
         alias.then_some(Self::Portable).or(Self::ALL.into_iter().find(|level| level.name() == name))

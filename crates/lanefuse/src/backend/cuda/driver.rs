@@ -34,7 +34,7 @@ pub(super) const SYMBOLS: &[&str] = &[
     "cuGraphInstantiateWithFlags",
     "cuGraphLaunch",
     "cuInit",
-    "cuLaunchKernel",
+    "cuLaunchKernelEx",
     "cuMemAllocFromPoolAsync",
     "cuMemAlloc_v2",
     "cuMemFreeAsync",
@@ -97,7 +97,8 @@ pub(super) fn is_status(error: &Error, status: CUresult) -> bool {
 
 /// Proof that the driver has started and has every function in [`SYMBOLS`].
 pub(super) struct Driver {
-    pub(super) major: i32,
+    /// 12030 for CUDA 12.3.
+    pub(super) version: i32,
     pub(super) device_count: usize,
     /// cudarc's name for this depends on a version feature that another crate may have chosen.
     pub(super) elapsed_milliseconds: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
@@ -141,7 +142,7 @@ impl Driver {
         if major < OLDEST_MAJOR {
             return Err(update(format!("the driver is for CUDA {major}")));
         }
-        Ok(Self { major, device_count: count as usize, elapsed_milliseconds: elapsed })
+        Ok(Self { version, device_count: count as usize, elapsed_milliseconds: elapsed })
     }
 }
 

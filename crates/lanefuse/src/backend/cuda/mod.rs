@@ -21,12 +21,15 @@ use crate::error::{Error, Result};
 
 /// Turing.
 const OLDEST_CAPABILITY: u32 = 75;
+/// The first driver whose graphs keep the overlap of two launches: CUDA 12.3.
+const EARLY_STARTS_IN_GRAPHS: i32 = 12_030;
 
 pub(crate) struct Cuda {
     driver: &'static Driver,
     context: Context,
     info: DeviceInfo,
     kernels: Loader,
+    can_start_early: bool,
 }
 
 #[cfg(feature = "internals")]
@@ -54,9 +57,11 @@ impl Cuda {
             let cure = format!("use a GPU of sm_{OLDEST_CAPABILITY} or later, or the cpu backend");
             return Err(Obstacle::new(format!("{} is {}", info.name, info.arch), cure));
         }
-        let compiler = nvrtc::load(driver.major);
+        let compiler = nvrtc::load(driver.version / 1000);
         let kernels = Loader::new(&info.id, Target::cuda(capability), compiler)?;
-        Ok(Self { driver, context: Context::retain(&card).map_err(failed)?, info, kernels })
+        let can_start_early = capability >= 90 && driver.version >= EARLY_STARTS_IN_GRAPHS;
+        let context = Context::retain(&card).map_err(failed)?;
+        Ok(Self { driver, context, info, kernels, can_start_early })
     }
 }
 
@@ -208,25 +213,19 @@ impl Gpu for Cuda {
         grid: Grid,
         params: *const c_void,
     ) -> Result<()> {
-        let Grid { blocks, threads, dynamic_shared: shared } = grid;
-        let (function, stream) = (function.0 as _, stream.0 as _);
+        // SAFETY: both are plain C structs, for which zeros are valid.
+        let (mut early, mut config): (sys::CUlaunchAttribute, sys::CUlaunchConfig) =
+            unsafe { std::mem::zeroed() };
+        early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        early.value.programmaticStreamSerializationAllowed = 1;
+        (config.gridDimX, config.gridDimY, config.gridDimZ) = (grid.blocks, 1, 1);
+        (config.blockDimX, config.blockDimY, config.blockDimZ) = (grid.threads, 1, 1);
+        (config.sharedMemBytes, config.hStream) = (grid.dynamic_shared, stream.0 as _);
+        config.attrs = &mut early;
+        config.numAttrs =
+            (grid.starts_early && self.can_start_early && std::env::var("K_NOPDL").is_err()).into();
         let list = &mut params.cast_mut();
-        in_context!(
-            self,
-            call!(cuLaunchKernel(
-                function,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                stream,
-                list,
-                null_mut()
-            ))
-        )
+        in_context!(self, call!(cuLaunchKernelEx(&config, function.0 as _, list, null_mut())))
     }
 
     unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {

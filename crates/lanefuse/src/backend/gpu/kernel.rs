@@ -48,6 +48,9 @@ pub struct Kernel {
     blocks_per_unit: u32,
     /// The blocks in a cluster, if it is launched in clusters.
     cluster: Option<u32>,
+    /// The oldest NVIDIA architecture that it compiles for, if it needs that vendor.
+    capability: Option<u32>,
+    pub(crate) starts_early: bool,
     pub(crate) dynamic_shared: u32,
 }
 
@@ -68,6 +71,8 @@ impl Kernel {
             threads,
             blocks_per_unit: 1,
             cluster: None,
+            capability: None,
+            starts_early: false,
             dynamic_shared: 0,
         }
     }
@@ -79,19 +84,29 @@ impl Kernel {
 
     /// Makes each run of this many blocks a cluster. Launches must be of whole clusters.
     pub(crate) const fn in_clusters(self, blocks: u32) -> Self {
-        Self { cluster: Some(blocks), ..self }
+        Self { cluster: Some(blocks), capability: Some(90), ..self }
+    }
+
+    /// For a kernel that uses `lane_matrix.cuh`.
+    pub(crate) const fn on_tensor_cores(self) -> Self {
+        Self { capability: Some(80), ..self }
+    }
+
+    /// Lets it start before the launches ahead of it have ended, where the GPU can. Every block must
+    /// call `await_earlier_launches` before it reads or writes memory, and before it ends.
+    pub(crate) const fn starting_early(self) -> Self {
+        Self { starts_early: true, ..self }
     }
 
     /// Whether it can be compiled for an architecture such as `sm_90` or `gfx942`.
     pub fn suits(&self, arch: &str) -> bool {
-        const HOPPER: u32 = 90;
         let capability = || arch.strip_prefix("sm_")?.parse().ok();
-        self.cluster.is_none() || capability() >= Some(HOPPER)
+        self.capability.is_none() || capability() >= self.capability
     }
 
     /// The GPUs that it [suits](Self::suits), for people.
-    pub(crate) fn needs(&self) -> &'static str {
-        if self.cluster.is_some() { "sm_90 or later" } else { "gpu" }
+    pub(crate) fn needs(&self) -> String {
+        self.capability.map_or("gpu".into(), |capability| format!("sm_{capability} or later"))
     }
 
     pub(crate) const fn arguments(self, arguments: &'static str) -> Self {

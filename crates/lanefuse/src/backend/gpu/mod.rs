@@ -38,6 +38,8 @@ pub(crate) struct Grid {
     pub(crate) blocks: u32,
     pub(crate) threads: u32,
     pub(crate) dynamic_shared: u32,
+    /// Whether it may start before the launch ahead of it has ended.
+    pub(crate) starts_early: bool,
 }
 
 /// A backend that compiles, launches and captures kernels. The rules for `unsafe` are [`Backend`]'s.
@@ -112,6 +114,7 @@ impl Launcher<'_> {
             blocks: blocks.clamp(1, MAX_BLOCKS) as u32,
             threads: kernel.threads,
             dynamic_shared: kernel.dynamic_shared,
+            starts_early: kernel.starts_early,
         };
         let function = self.gpu.function(kernel)?;
         // SAFETY: the argument has the kernel's type, and the caller vouches for its contents.

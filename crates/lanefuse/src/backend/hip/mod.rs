@@ -198,7 +198,7 @@ impl Gpu for Hip {
         grid: Grid,
         params: *const c_void,
     ) -> Result<()> {
-        let Grid { blocks, threads, dynamic_shared: lds } = grid;
+        let Grid { blocks, threads, dynamic_shared: lds, .. } = grid;
         let (kernel, stream) = (function.0 as _, stream.0 as _);
         let (list, extra) = (&mut params.cast_mut(), null_mut());
         on_card!(self, |api| {

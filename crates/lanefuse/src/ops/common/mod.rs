@@ -2,6 +2,7 @@
 
 pub(crate) mod activation;
 pub(crate) mod cpu;
+pub(crate) mod floats;
 pub(crate) mod fp8;
 pub(crate) mod gpu;
 pub(crate) mod order;

@@ -82,7 +82,11 @@ impl<'a> Rig<'a> {
         placement: Placement,
         bug: Option<Bug>,
     ) -> Result<Self> {
-        let guard = |slot, layout: Layout| Guarded::new(trial.device, &layout, placement, slot);
+        let guard = |slot, layout: Layout| {
+            let placement =
+                if trial.case.aligned.contains(&slot) { Placement::Packed } else { placement };
+            Guarded::new(trial.device, &layout, placement, slot)
+        };
         let layouts = trial.layouts(plan).into_iter().enumerate();
         let tensors = layouts.map(|(slot, layout)| layout.map(|it| guard(slot, it)).transpose());
         Ok(Self { trial, plan, bug, tensors: tensors.collect::<Result<_>>()?, in_place: None })

@@ -14,6 +14,8 @@ macro_rules! headers {
 headers! {
     ACTIVATION = "activation.cuh" [BASICS];
     BASICS = "basics.cuh" [];
+    BLOCKS = "blocks.cuh" [BASICS];
+    FLOATS = "floats.cuh" [ROWS, VECTORS];
     FP8 = "fp8.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];
     NETWORK = "network.cuh" [BASICS];
@@ -30,4 +32,5 @@ headers! {
     TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
     TOP_STREAM = "top_stream.cuh" [RANK, SPAN];
     VECTORS = "vectors.cuh" [BASICS];
+    WEIGHTS = "weights.cuh" [BLOCKS, FLOATS];
 }

@@ -1,7 +1,8 @@
 //! One problem to check or to time.
 
 use super::{HostTensor, Rng};
-use crate::dispatch::{Spec, Value};
+use crate::dispatch::{OptionSpec, Spec, Value};
+use crate::ops::common::weights::WeightFormat;
 
 /// How much a case costs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,11 +35,19 @@ pub struct Case {
     pub size: Size,
     options: Vec<(&'static str, Value)>,
     make_inputs: Box<MakeInputs>,
+    /// Inputs that are never moved to odd addresses.
+    pub(crate) aligned: &'static [usize],
+    /// Those inputs are matrices of this format, and are packed for the device once the reference is known.
+    pub(crate) packed_from: Option<WeightFormat>,
     pub(crate) repetition: Option<Repetition>,
     /// An optional output that is not asked for.
     pub(crate) omitted: Option<usize>,
     /// A tensor that the floor does not count, since another design could do without it.
     pub(crate) avoidable: Option<usize>,
+    /// The bytes that the floor counts as read and as written, if not those of whole tensors.
+    pub(crate) traffic: Option<[usize; 2]>,
+    /// Whether it is timed with each output in the place of the first input that it may replace.
+    pub(crate) is_in_place: bool,
     /// Whether equal calls must give equal bits.
     pub(crate) is_repeatable: bool,
 }
@@ -54,9 +63,13 @@ impl Case {
             size: Size::Small,
             options: Vec::new(),
             make_inputs: Box::new(move |rng| make_inputs(rng).map(Into::into).into()),
+            aligned: &[],
+            packed_from: None,
             repetition: None,
             omitted: None,
             avoidable: None,
+            traffic: None,
+            is_in_place: false,
             is_repeatable: true,
         }
     }
@@ -65,6 +78,21 @@ impl Case {
     pub fn with(mut self, option: &'static str, value: impl Into<Value>) -> Self {
         self.options.push((option, value.into()));
         self
+    }
+
+    pub(crate) fn aligning(self, aligned: &'static [usize]) -> Self {
+        Self { aligned, ..self }
+    }
+
+    /// Gives the op these matrices as a `PackedWeight` holds them. Floats stay as they are.
+    pub(crate) fn packing(self, format: WeightFormat, slots: &'static [usize]) -> Self {
+        if !format.has_blocks() {
+            return self;
+        }
+        Self { packed_from: Some(format), ..self }
+            .aligning(slots)
+            .with(OptionSpec::PACKED, true)
+            .tagged("packed")
     }
 
     pub(crate) fn sized(self, size: Size) -> Self {
@@ -90,6 +118,15 @@ impl Case {
 
     pub(crate) fn avoidable(self, slot: usize) -> Self {
         Self { avoidable: Some(slot), ..self }
+    }
+
+    /// For an op that touches only a part of its tensors.
+    pub(crate) fn moving(self, read: usize, written: usize) -> Self {
+        Self { traffic: Some([read, written]), ..self }
+    }
+
+    pub(crate) fn in_place(self) -> Self {
+        Self { is_in_place: true, ..self }
     }
 
     /// For the options under which an op leaves the order of its outputs open.

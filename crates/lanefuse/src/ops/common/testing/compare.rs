@@ -56,7 +56,7 @@ pub(crate) fn compare_values(
 }
 
 /// By way of f32, in which all arithmetic is done.
-fn round(dtype: DType, value: f64) -> f64 {
+pub(crate) fn round(dtype: DType, value: f64) -> f64 {
     match dtype {
         DType::F32 => f64::from(value as f32),
         DType::F16 => f16::from_f32(value as f32).into(),

@@ -46,6 +46,27 @@ impl HostTensor {
         Self::new(dtype, shape, (0..shape.iter().product()).map(|_| spread * rng.normal()))
     }
 
+    /// The same, but quick at any size: the values repeat, with a period that is a prime.
+    pub(crate) fn repeating_normal(
+        dtype: DType,
+        shape: &[usize],
+        spread: f32,
+        rng: &mut Rng,
+    ) -> Self {
+        let layout = Layout::contiguous(dtype, shape).expect("a case has a valid shape");
+        Self::repeating(
+            layout,
+            &Self::normal(dtype, &[layout.len().min(65_521)], spread, rng).bytes,
+        )
+    }
+
+    /// `layout` is contiguous, and is filled with copies of `pattern`.
+    pub(crate) fn repeating(layout: Layout, pattern: &[u8]) -> Self {
+        let mut bytes = pattern.repeat(layout.span_bytes().div_ceil(pattern.len().max(1)));
+        bytes.truncate(layout.span_bytes());
+        Self::from_bytes(layout, bytes)
+    }
+
     /// `layout` is contiguous, and `bytes` are just its elements.
     pub fn from_bytes(layout: Layout, bytes: Vec<u8>) -> Self {
         assert!(layout.is_contiguous() && bytes.len() == layout.span_bytes(), "bytes of {layout}");
@@ -100,8 +121,15 @@ impl HostTensor {
 
     /// Its elements in row-major order, widened.
     pub fn values(&self) -> Vec<f64> {
+        (0..self.layout.len()).map(|at| self.value(at)).collect()
+    }
+
+    /// One of them.
+    pub(crate) fn value(&self, at: usize) -> f64 {
         use bytemuck::pod_read_unaligned as read;
-        let widen = |element: &[u8]| match self.layout.dtype() {
+        let size = self.layout.dtype().size();
+        let element = &self.bytes[at * size..][..size];
+        match self.layout.dtype() {
             DType::F32 => read::<f32>(element).into(),
             DType::F16 => read::<f16>(element).into(),
             DType::BF16 => read::<bf16>(element).into(),
@@ -110,7 +138,6 @@ impl HostTensor {
             DType::I64 => read::<i64>(element) as f64,
             DType::U64 => read::<u64>(element) as f64,
             DType::U8 | DType::E4M3FN | DType::E4M3FNUZ => element[0].into(),
-        };
-        self.bytes.chunks_exact(self.layout.dtype().size()).map(widen).collect()
+        }
     }
 }

@@ -9,7 +9,7 @@ mod rows;
 
 pub(crate) use case::Repetition;
 pub use case::{Case, Size};
-pub(crate) use compare::{Tolerance, compare, compare_values};
+pub(crate) use compare::{Tolerance, compare, compare_values, round};
 pub use grid::Point;
 pub use host::HostTensor;
 pub use random::Rng;

@@ -86,6 +86,10 @@ impl WeightFormat {
         }
     }
 
+    pub(crate) fn of_floats(dtype: DType) -> Option<Self> {
+        [Self::F32, Self::F16, Self::BF16].into_iter().find(|format| format.dtype() == dtype)
+    }
+
     pub(crate) const fn has_blocks(self) -> bool {
         matches!(self.dtype(), DType::U8)
     }

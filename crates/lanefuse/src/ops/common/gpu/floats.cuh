@@ -1,0 +1,113 @@
+// Tensors whose float type is only known at run time, for the edges of a kernel.
+#pragma once
+
+#include "rows.cuh"
+#include "vectors.cuh"
+
+namespace lf {
+
+enum class FloatType : u32 { F32, F16, BF16 };
+
+// The bits of eight elements. A 16-bit type takes only the first vector.
+struct Eight {
+    Bytes16 low;
+    Bytes16 high;
+};
+
+// Loading and widening are apart, so that loads can overlap. A row that is absent loads as zeros.
+struct FloatRow {
+    u8* start;
+    FloatType type;
+
+    LF_DEVICE bool is_present() const { return start != nullptr; }
+    LF_DEVICE u32 element_size() const { return type == FloatType::F32 ? 4 : 2; }
+    LF_DEVICE u8* at(u32 column) const { return start + column * element_size(); }
+
+    LF_DEVICE u32 load_bits(u32 column) const {
+        if (!is_present()) return 0;
+        return type == FloatType::F32 ? *reinterpret_cast<const u32*>(at(column))
+                                      : *reinterpret_cast<const u16*>(at(column));
+    }
+
+    LF_DEVICE f32 widen(u32 bits) const {
+        if (type == FloatType::F16) return to_f32(f16{u16(bits)});
+        return from_bits(type == FloatType::BF16 ? bits << 16 : bits);
+    }
+
+    LF_DEVICE f32 load(u32 column) const { return widen(load_bits(column)); }
+
+    LF_DEVICE void store(u32 column, f32 value) const {
+        if (type == FloatType::F32) {
+            *reinterpret_cast<f32*>(at(column)) = value;
+        } else {
+            *reinterpret_cast<u16*>(at(column)) =
+                type == FloatType::F16 ? from_f32<f16>(value).bits : from_f32<bf16>(value).bits;
+        }
+    }
+
+    LF_DEVICE Eight load_eight(u32 column) const {
+        Eight got = {};
+        if (!is_present()) return got;
+        got.low = load_vector(at(column));
+        if (type == FloatType::F32) got.high = load_vector(at(column + 4));
+        return got;
+    }
+
+    LF_DEVICE void widen(const Eight& got, f32 (&values)[8]) const {
+        if (type == FloatType::F32) {
+            LF_UNROLL
+            for (u32 at = 0; at < 4; ++at) {
+                values[at] = element<f32>(got.low, at);
+                values[at + 4] = element<f32>(got.high, at);
+            }
+        } else if (type == FloatType::F16) {
+            LF_UNROLL
+            for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(got.low, at);
+        } else {
+            LF_UNROLL
+            for (u32 at = 0; at < 8; ++at) values[at] = element<bf16>(got.low, at);
+        }
+    }
+
+    LF_DEVICE void store_eight(u32 column, const f32 (&values)[8]) const {
+        Bytes16* to = reinterpret_cast<Bytes16*>(at(column));
+        if (!is_vector_aligned(to)) {
+            LF_UNROLL
+            for (u32 at = 0; at < 8; ++at) store(column + at, values[at]);
+        } else if (type == FloatType::F32) {
+            to[0] = vector_from<f32>({values[0], values[1], values[2], values[3]});
+            to[1] = vector_from<f32>({values[4], values[5], values[6], values[7]});
+        } else {
+            *to = type == FloatType::F16 ? vector_from<f16>(values) : vector_from<bf16>(values);
+        }
+    }
+
+    // The rare case is a loop, which keeps it out of the instruction cache's way.
+    static LF_DEVICE Bytes16 load_vector(const u8* first) {
+        if (is_vector_aligned(first)) return *reinterpret_cast<const Bytes16*>(first);
+        const u16* halves = reinterpret_cast<const u16*>(first);
+        Bytes16 got = {};
+        LF_NO_UNROLL
+        for (u32 at = 0; at < 8; at += 2) {
+            got = {
+                {got.words[1], got.words[2], got.words[3], halves[at] | u32(halves[at + 1]) << 16}};
+        }
+        return got;
+    }
+};
+
+// The twin of the host's Floats.
+struct Floats {
+    FloatType type;
+    Rows rows;
+
+    // An absent tensor has no steps, so all its rows are absent.
+    LF_DEVICE FloatRow row(u32 row) const { return {rows.start<u8>(row), type}; }
+
+    // The same with less code, for a tensor of at most two axes.
+    LF_DEVICE FloatRow row_of_matrix(u32 row) const {
+        return {rows.address + row * rows.outer_step, type};
+    }
+};
+
+}  // namespace lf

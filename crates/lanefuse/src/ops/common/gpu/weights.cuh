@@ -1,0 +1,76 @@
+// A weight matrix, and the ways to read its rows.
+#pragma once
+
+#include "blocks.cuh"
+#include "floats.cuh"
+
+namespace lf {
+
+// The twin of the host's Matrix.
+struct Matrix {
+    const u8* address;
+    u64 row_step;
+    u64 expert_step;
+
+    LF_DEVICE const u8* row(u32 expert, u32 row) const {
+        return address + expert * expert_step + row * row_step;
+    }
+};
+
+// The twin of the host's Storage.
+struct Storage {
+    Format format;
+    u32 is_packed;
+
+    LF_DEVICE bool has_blocks() const { return format >= Q4_0; }
+
+    // These two are slow, but take any row.
+    LF_DEVICE Piece piece(const u8* row, u32 piece, u32 pieces) const {
+        Piece decoded = {};
+        with_block_format(format, [&](auto known) {
+            constexpr Format FORMAT = Format(decltype(known)::VALUE);
+            decoded =
+                Blocks<FORMAT>::decode(is_packed ? Packed<FORMAT>::fetch(row, piece, pieces)
+                                                 : Raw<FORMAT, false>::fetch(row, piece, pieces),
+                                       piece);
+        });
+        return decoded;
+    }
+
+    LF_DEVICE f32 element(const u8* row, u32 column) const {
+        if (format == F32) return reinterpret_cast<const f32*>(row)[column];
+        const u16 bits = reinterpret_cast<const u16*>(row)[column];
+        return format == F16 ? to_f32(f16{bits}) : to_f32(bf16{bits});
+    }
+};
+
+// Aligned rows of floats, read as Raw and Packed read blocks. A piece is a vector.
+template <class T>
+struct Plain {
+    using Held = Bytes16;
+    static constexpr u32 WEIGHTS = PER_VECTOR<T>;
+
+    struct Values {
+        f32 values[WEIGHTS];
+    };
+
+    static LF_DEVICE void prefetch(const u8* row, u32 first, u32 count, u32) {
+        prefetch_span(row + first * sizeof(Held), count * sizeof(Held));
+    }
+
+    static LF_DEVICE Held fetch(const u8* row, u32 piece, u32) {
+        return load_once(reinterpret_cast<const Bytes16*>(row) + piece);
+    }
+
+    static LF_DEVICE Values decode(const Held& held, u32) {
+        Values decoded;
+        LF_UNROLL
+        for (u32 at = 0; at < WEIGHTS; ++at) decoded.values[at] = element<T>(held, at);
+        return decoded;
+    }
+};
+
+template <class Reader>
+constexpr bool HAS_BLOCKS = Reader::WEIGHTS == PIECE_WEIGHTS;
+
+}  // namespace lf

@@ -1,0 +1,333 @@
+//! GGUF's block formats on the CPU, read in pieces of 32 weights. Each lane has a row of its own, so
+//! scales are vectors too, and no sum crosses lanes.
+//!
+//! A block is a series of fields of up to four bytes. A packed panel has each field of eight rows side
+//! by side, so that it is one load. Raw rows are transposed in registers.
+
+use super::{Matrix, WeightFormat};
+use crate::simd::{self, LaneRows, MAX_LANES, PANEL_ROWS, Simd, Words, read_field};
+
+pub(crate) const PIECE_WEIGHTS: usize = 32;
+
+const EACH_BYTE: u32 = 0x0101_0101;
+const NIBBLES: u32 = 0x0f * EACH_BYTE;
+
+/// The bytes in each field of a block, in order.
+pub(super) fn field_widths(format: WeightFormat) -> Vec<usize> {
+    use WeightFormat::*;
+    let (before, after): (&[usize], &[usize]) = match format {
+        Q4_0 | Q5_0 | Q8_0 => (&[2], &[]),
+        Mxfp4 => (&[1], &[]),
+        Q6K => (&[], &[2]),
+        _ => (&[], &[]),
+    };
+    [before, &vec![4; format.block().1 / 4], after].concat()
+}
+
+/// Some rows of a matrix, one a lane. Offsets count bytes within a raw row.
+///
+/// Every method needs the rows to be valid host memory, and the offset to be that of such fields.
+pub(crate) trait Fields<S: Simd> {
+    unsafe fn one<const BYTES: usize>(&self, simd: S, offset: usize) -> S::Words;
+    unsafe fn four_words(&self, simd: S, offset: usize) -> [S::Words; 4];
+
+    /// Asks for the share of what follows that matches `bytes` of each row at this offset.
+    fn prefetch_ahead(&self, offset: usize, bytes: usize);
+}
+
+pub(crate) struct RawRows {
+    rows: LaneRows,
+    /// The first row of the next lanes.
+    ahead: *const u8,
+    is_dense: bool,
+}
+
+impl RawRows {
+    /// Lanes beyond `count` repeat the last row.
+    #[inline(always)]
+    pub(crate) fn new<S: Simd>(
+        matrix: &Matrix,
+        expert: usize,
+        first: usize,
+        count: usize,
+        row_bytes: usize,
+    ) -> Self {
+        let mut rows = [std::ptr::null(); MAX_LANES];
+        for (lane, row) in rows[..S::LANES].iter_mut().enumerate() {
+            *row = matrix.row(expert, first + lane.min(count - 1));
+        }
+        Self {
+            rows,
+            ahead: matrix.row(expert, first + S::LANES),
+            is_dense: matrix.row_step == row_bytes,
+        }
+    }
+}
+
+impl<S: Simd> Fields<S> for RawRows {
+    #[inline(always)]
+    unsafe fn one<const BYTES: usize>(&self, simd: S, offset: usize) -> S::Words {
+        // SAFETY: the caller vouches for the field.
+        simd.words(|lane| unsafe { read_field::<BYTES>(self.rows[lane].add(offset)) })
+    }
+
+    #[inline(always)]
+    unsafe fn four_words(&self, simd: S, offset: usize) -> [S::Words; 4] {
+        // SAFETY: the caller vouches for the fields.
+        unsafe { simd.load_transposed(&self.rows, offset) }
+    }
+
+    #[inline(always)]
+    fn prefetch_ahead(&self, offset: usize, bytes: usize) {
+        if self.is_dense {
+            simd::prefetch(self.ahead.wrapping_add(offset * S::LANES), bytes * S::LANES);
+        }
+    }
+}
+
+pub(crate) struct Panels {
+    /// The second is for lanes beyond the first's rows.
+    starts: [*const u8; 2],
+    /// The first lane's row within its panel.
+    first: usize,
+}
+
+impl Panels {
+    /// The `count` rows from `first` on must all be in whole panels.
+    #[inline(always)]
+    pub(crate) fn new(matrix: &Matrix, expert: usize, first: usize, count: usize) -> Self {
+        let start = |row: usize| matrix.row(expert, row / PANEL_ROWS * PANEL_ROWS);
+        Self { starts: [start(first), start(first + count - 1)], first: first % PANEL_ROWS }
+    }
+}
+
+impl<S: Simd> Fields<S> for Panels {
+    #[inline(always)]
+    unsafe fn one<const BYTES: usize>(&self, simd: S, offset: usize) -> S::Words {
+        let within =
+            offset * PANEL_ROWS + if S::LANES < PANEL_ROWS { self.first * BYTES } else { 0 };
+        // SAFETY: the caller vouches for the field, which each of the panels' rows has.
+        unsafe { simd.load_fields::<BYTES>(self.starts[0].add(within), self.starts[1].add(within)) }
+    }
+
+    #[inline(always)]
+    unsafe fn four_words(&self, simd: S, offset: usize) -> [S::Words; 4] {
+        let mut words = [simd.splat_word(0); 4];
+        for (at, word) in words.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the fields.
+            *word = unsafe { self.one::<4>(simd, offset + 4 * at) };
+        }
+        words
+    }
+
+    #[inline(always)]
+    fn prefetch_ahead(&self, offset: usize, bytes: usize) {
+        /// Far enough to hide the latency of memory.
+        const AHEAD: usize = 2048;
+        if S::LANES <= PANEL_ROWS {
+            simd::prefetch(
+                self.starts[0].wrapping_add(offset * PANEL_ROWS + AHEAD),
+                bytes * PANEL_ROWS,
+            );
+        } else {
+            let both = 2 * (self.starts[1].addr() - self.starts[0].addr());
+            simd::prefetch(self.starts[0].wrapping_add(both + offset * S::LANES), bytes * S::LANES);
+        }
+    }
+}
+
+/// Weight i is `scales[i / 16] * (code - zero) + offset`, with byte i of the codes.
+pub(crate) struct Piece<S: Simd> {
+    pub(crate) codes: [S::Words; 8],
+    pub(crate) scales: [S::Vector; 2],
+    pub(crate) offset: S::Vector,
+}
+
+/// What a kernel knows of a block format when it is compiled.
+pub(crate) struct Blocks<const FORMAT: usize>;
+
+impl<const FORMAT: usize> Blocks<FORMAT> {
+    pub(crate) const FORMAT: WeightFormat = WeightFormat::ALL[FORMAT];
+    pub(crate) const BYTES: usize = Self::FORMAT.block().1;
+    pub(crate) const PIECES: usize = Self::FORMAT.block().0 / PIECE_WEIGHTS;
+    pub(crate) const HAS_OFFSET: bool = {
+        use WeightFormat::*;
+        matches!(Self::FORMAT, Q4_1 | Q5_1 | Q4K | Q5K)
+    };
+    /// The code of a weight of zero. Only q8_0's codes are signed.
+    pub(crate) const ZERO: u8 = match Self::FORMAT {
+        WeightFormat::Q4_0 => 8,
+        WeightFormat::Mxfp4 => 12,
+        WeightFormat::Q5_0 => 16,
+        WeightFormat::Q6K => 32,
+        _ => 0,
+    };
+
+    /// Piece `place` of the block at `block`.
+    ///
+    /// # Safety
+    ///
+    /// The rows must be valid, and have a block of this format at that offset.
+    #[inline(always)]
+    pub(crate) unsafe fn piece<S: Simd>(
+        simd: S,
+        rows: &impl Fields<S>,
+        block: usize,
+        place: usize,
+    ) -> Piece<S> {
+        // SAFETY: the caller's promises are passed on.
+        let (codes, (scales, offset)) = unsafe {
+            (Self::codes(simd, rows, block, place), Self::scales(simd, rows, block, place))
+        };
+        Piece { codes, scales, offset }
+    }
+
+    #[inline(always)]
+    unsafe fn codes<S: Simd>(
+        simd: S,
+        rows: &impl Fields<S>,
+        block: usize,
+        place: usize,
+    ) -> [S::Words; 8] {
+        use WeightFormat::*;
+        /// Twice the values, which are then whole, plus 12.
+        const MXFP4: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
+
+        // SAFETY: each offset is that of fields in the format's block, which the caller vouches for.
+        unsafe {
+            let mut codes = match Self::FORMAT {
+                Q8_0 => return eight_words(simd, rows, block + 2),
+                Q4K | Q5K => {
+                    let words =
+                        eight_words(simd, rows, block + Self::BYTES - 128 + 32 * (place / 2));
+                    bit_fields(words, 4 * (place % 2), NIBBLES)
+                }
+                Q6K => {
+                    let words =
+                        eight_words(simd, rows, block + 64 * (place / 4) + 32 * (place % 2));
+                    bit_fields(words, 4 * (place % 4 / 2), NIBBLES)
+                }
+                _ => {
+                    let [a, b, c, d] = rows.four_words(simd, block + Self::BYTES - 16);
+                    bit_fields(
+                        [a, b, c, d, a.right(4), b.right(4), c.right(4), d.right(4)],
+                        0,
+                        NIBBLES,
+                    )
+                }
+            };
+            let high = match Self::FORMAT {
+                Q5K => bit_fields(eight_words(simd, rows, block + 16), place, EACH_BYTE),
+                Q6K => bit_fields(
+                    eight_words(simd, rows, block + 128 + 32 * (place / 4)),
+                    2 * (place % 4),
+                    3 * EACH_BYTE,
+                ),
+                Q5_0 | Q5_1 => {
+                    let mut high = [rows.one::<4>(simd, block + Self::BYTES - 20); 8];
+                    for (at, high) in high.iter_mut().enumerate() {
+                        // The product moves each of four bits to a byte of its own.
+                        *high = high.right(4 * at as u32).and(15).times(0x0020_4081).and(EACH_BYTE);
+                    }
+                    high
+                }
+                Mxfp4 => {
+                    for codes in &mut codes {
+                        *codes = codes.look_up(&MXFP4);
+                    }
+                    return codes;
+                }
+                _ => return codes,
+            };
+            for at in 0..8 {
+                codes[at] = codes[at].or(high[at].left(4));
+            }
+            codes
+        }
+    }
+
+    /// The scales, and the offset.
+    #[inline(always)]
+    unsafe fn scales<S: Simd>(
+        simd: S,
+        rows: &impl Fields<S>,
+        block: usize,
+        place: usize,
+    ) -> ([S::Vector; 2], S::Vector) {
+        use WeightFormat::*;
+        use simd::Vector;
+
+        let (zero, byte) = (simd.splat(0.0), 8 * (place % 4) as u32);
+        // SAFETY: each offset is that of fields in the format's block, which the caller vouches for.
+        unsafe {
+            match Self::FORMAT {
+                Q4_1 | Q5_1 => {
+                    let both = rows.one::<4>(simd, block);
+                    ([simd.widen_f16(both); 2], simd.widen_f16(both.right(16)))
+                }
+                Mxfp4 => {
+                    // The bits of 2^-127 are not those that an exponent of 0 gives.
+                    let power = simd.reinterpret(rows.one::<1>(simd, block).left(23));
+                    let power = power.max(simd.splat(f32::MIN_POSITIVE / 2.0)) * simd.splat(0.5);
+                    ([power.min(simd.splat(f32::from_bits(254 << 23))); 2], zero)
+                }
+                Q4K | Q5K => {
+                    let [both, scales, minima, late] = rows.four_words(simd, block);
+                    let scale = simd.widen_f16(both) * simd.convert(six_bits(scales, late, place));
+                    let minimum = simd.convert(six_bits(minima, late.right(4), place));
+                    ([scale; 2], (zero - simd.widen_f16(both.right(16))) * minimum)
+                }
+                Q6K => {
+                    let scale = simd.widen_f16(rows.one::<2>(simd, block + 208));
+                    let two =
+                        rows.one::<4>(simd, block + 192 + 4 * (place / 2)).right(2 * byte % 32);
+                    let (first, second) =
+                        (two.left(24).right_signed(24), two.left(16).right_signed(24));
+                    ([scale * simd.convert(first), scale * simd.convert(second)], zero)
+                }
+                _ => ([simd.widen_f16(rows.one::<2>(simd, block)); 2], zero),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn eight_words<S: Simd>(simd: S, rows: &impl Fields<S>, offset: usize) -> [S::Words; 8] {
+    // SAFETY: the caller vouches for the fields.
+    let ([a, b, c, d], [e, f, g, h]) =
+        unsafe { (rows.four_words(simd, offset), rows.four_words(simd, offset + 16)) };
+    [a, b, c, d, e, f, g, h]
+}
+
+#[inline(always)]
+fn bit_fields<W: Words>(mut words: [W; 8], shift: usize, mask: u32) -> [W; 8] {
+    for word in &mut words {
+        *word = word.right(shift as u32).and(mask);
+    }
+    words
+}
+
+/// A piece's scale or minimum. The last four pieces have their low bits in `late`, and their top bits
+/// above the first four's.
+#[inline(always)]
+fn six_bits<W: Words>(early: W, late: W, place: usize) -> W {
+    let four = if place < 4 { early } else { late.and(NIBBLES).or(early.right(2).and(!NIBBLES)) };
+    four.right(8 * (place % 4) as u32).and(63)
+}
+
+/// Evaluates `$body` with the constant `$FORMAT` as the number of a format of blocks.
+macro_rules! with_blocks {
+    ($format:expr, $FORMAT:ident => $body:expr) => {
+        with_blocks!($format, $FORMAT => $body; Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Mxfp4 Q4K Q5K Q6K)
+    };
+    ($format:expr, $FORMAT:ident => $body:expr; $($name:ident)*) => {
+        match $format {
+            $($crate::WeightFormat::$name => {
+                const $FORMAT: usize = $crate::WeightFormat::$name as usize;
+                $body
+            })*
+            _ => unreachable!("floats have no blocks"),
+        }
+    };
+}
+pub(crate) use with_blocks;

@@ -1,0 +1,154 @@
+//! Brings rows of x into the form that products read: normalised if asked, and then as `f32`, or for
+//! block formats as bytes with a scale for each 32.
+
+use crate::ops::common::floats::FloatRow;
+use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
+use crate::ops::gemv::call::Call;
+use crate::ops::gemv::{Norm, Problem};
+use crate::simd::{MAX_LANES, Simd, Vector};
+
+/// 32 columns.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Quantized {
+    pub(super) codes: [u32; 8],
+    pub(super) scale: f32,
+    pub(super) code_total: i32,
+    /// The sums of the first 16 codes and of all, so that a weight's offset adds no error of its own.
+    pub(super) early_total: f32,
+    pub(super) total: f32,
+}
+
+/// Floats are padded with zeros to whole vectors.
+#[inline(always)]
+pub(super) fn row_bytes(problem: &Problem) -> usize {
+    match problem.storage.format().has_blocks() {
+        true => problem.columns / PIECE_WEIGHTS * size_of::<Quantized>(),
+        false => problem.columns.next_multiple_of(MAX_LANES) * size_of::<f32>(),
+    }
+}
+
+/// # Safety
+///
+/// x must have this row, and `to` be aligned room for it that is the caller's alone.
+#[inline(always)]
+pub(super) unsafe fn stage<S: Simd>(simd: S, call: &Call, row: usize, to: *mut u8) {
+    // Without columns there may be no tensor.
+    let (Some(x), columns) = (call.x.row(row), call.columns as usize) else { return };
+    // SAFETY: the caller vouches for the row and the room, and no column is beyond them.
+    unsafe {
+        let x = Normalised::new(simd, call, x);
+        if !call.storage.format().has_blocks() {
+            let to = to.cast::<f32>();
+            for column in (0..columns).step_by(S::LANES) {
+                simd.store(to.add(column), x.load(column));
+            }
+            to.add(columns).write_bytes(0, columns.next_multiple_of(MAX_LANES) - columns);
+            return;
+        }
+        let mut values = [0.0; PIECE_WEIGHTS];
+        for piece in 0..columns / PIECE_WEIGHTS {
+            for at in (0..PIECE_WEIGHTS).step_by(S::LANES) {
+                simd.write(&mut values[at..], x.load(piece * PIECE_WEIGHTS + at));
+            }
+            to.cast::<Quantized>().add(piece).write(quantize(&values));
+        }
+    }
+}
+
+/// Plain loops, which the compiler turns into vector code at each level.
+#[inline(always)]
+fn quantize(values: &[f32; PIECE_WEIGHTS]) -> Quantized {
+    /// Adding this leaves the nearest integer in the lowest bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    // As integers, so that a NaN wins and spoils the piece.
+    let mut largest = 0;
+    for value in values {
+        largest = largest.max(value.abs().to_bits());
+    }
+    let scale = f32::from_bits(largest) / 127.0;
+    let inverse = if scale > 1e-37 { scale.recip() } else { 0.0 };
+    let (mut codes, mut totals) = ([0i8; PIECE_WEIGHTS], [0; 2]);
+    for at in 0..PIECE_WEIGHTS {
+        codes[at] = (values[at] * inverse + ROUNDER).to_bits() as i8;
+    }
+    for at in 0..PIECE_WEIGHTS / 2 {
+        totals[0] += i32::from(codes[at]);
+        totals[1] += i32::from(codes[at + PIECE_WEIGHTS / 2]);
+    }
+    let code_total = totals[0] + totals[1];
+    Quantized {
+        codes: bytemuck::cast(codes),
+        scale,
+        code_total,
+        early_total: totals[0] as f32,
+        total: code_total as f32,
+    }
+}
+
+/// A row of x, through its norm if it has one.
+struct Normalised<S> {
+    simd: S,
+    x: FloatRow,
+    weight: Option<FloatRow>,
+    bias: Option<FloatRow>,
+    columns: usize,
+    mean: f32,
+    factor: f32,
+}
+
+impl<S: Simd> Normalised<S> {
+    #[inline(always)]
+    unsafe fn new(simd: S, call: &Call, x: FloatRow) -> Self {
+        let (weight, bias, columns) =
+            (call.norm_weight.row(0), call.norm_bias.row(0), call.columns as usize);
+        let mut row = Self { simd, x, weight, bias, columns, mean: 0.0, factor: 1.0 };
+        // SAFETY: the caller vouches for the row.
+        unsafe {
+            if call.norm == Norm::Layer {
+                row.mean = row.moment::<1>();
+            }
+            if call.norm != Norm::None {
+                row.factor = (row.moment::<2>() + call.eps).sqrt().recip();
+            }
+        }
+        row
+    }
+
+    /// The mean of the distances from `mean`, or of their squares.
+    #[inline(always)]
+    unsafe fn moment<const POWER: usize>(&self) -> f32 {
+        const PLACES: [f32; MAX_LANES] =
+            [1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15., 16.];
+        let simd = self.simd;
+        let mut sums = simd.splat(0.0);
+        for column in (0..self.columns).step_by(S::LANES) {
+            // SAFETY: the caller vouches for the row.
+            let distance =
+                unsafe { self.x.load(simd, column, self.columns) } - simd.splat(self.mean);
+            let distance = simd
+                .splat((self.columns - column) as f32)
+                .if_at_least(simd.read(&PLACES), distance);
+            sums = sums + if POWER == 2 { distance * distance } else { distance };
+        }
+        sums.reduce_sum() / self.columns as f32
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, column: usize) -> S::Vector {
+        let Self { simd, columns, .. } = *self;
+        // SAFETY: the caller vouches for the column, and the norm's tensors are as long as the row.
+        unsafe {
+            let mut values = self.x.load(simd, column, columns);
+            if let Some(weight) = self.weight {
+                values = (values - simd.splat(self.mean))
+                    * simd.splat(self.factor)
+                    * weight.load(simd, column, columns);
+            }
+            if let Some(bias) = self.bias {
+                values = values + bias.load(simd, column, columns);
+            }
+            values
+        }
+    }
+}

@@ -1,0 +1,154 @@
+// What all of gemv's kernels are given, and how a sum becomes an element of y.
+//
+// A slot is one token's use of one expert; without experts, each token has one. Kernels take rows
+// in pairs, which share their loads of x: a row of `weight` and the same of `gate`, or else one
+// from each half of `weight`.
+#pragma once
+
+#include "activation.cuh"
+#include "per_row.cuh"
+#include "weights.cuh"
+
+namespace lf::gemv {
+
+enum class Norm : u32 { NONE, RMS, LAYER };
+
+// The twin of the host's Call, which documents the fields.
+struct Call {
+    Matrix weight;
+    Matrix gate;
+    Storage storage;
+    u32 tokens;
+    u32 slots_per_token;
+    u32 experts;
+    u32 rows;
+    u32 columns;
+    u32 x_is_per_slot;
+    Norm norm;
+    f32 eps;
+    u32 has_gelu;
+    GeluKind gelu_kind;
+    Gating gating;
+    f32 scale;
+    u64 x_slot_step;
+    Floats x;
+    Floats norm_weight;
+    Floats norm_bias;
+    Floats bias;
+    Floats gate_bias;
+    Floats residual;
+    Floats y;
+    PerRow ids;
+    PerRow expert_weights;
+
+    LF_DEVICE bool has_gate() const { return gate.address != nullptr; }
+    LF_DEVICE bool is_summed() const { return expert_weights.size != 0; }
+    LF_DEVICE u32 x_row(u32 slot) const {
+        return x_is_per_slot || slots_per_token == 1 ? slot : slot / slots_per_token;
+    }
+
+    // `experts` for an id that names none.
+    LF_DEVICE u32 expert_of(u32 slot) const { return smaller<u64>(ids.integer(slot, 0), experts); }
+
+    LF_DEVICE u32 pairs() const { return has_gate() ? rows : (rows + 1) / 2; }
+
+    // A pair beyond the last, and the missing half of an odd one, repeat a row that exists.
+    LF_DEVICE const u8* row_of_pair(u32 expert, u32 pair, u32 half) const {
+        const u32 row = half == 1 && !has_gate() ? pair + pairs() : pair;
+        return (half == 1 && has_gate() ? gate : weight).row(expert, smaller(row, rows - 1));
+    }
+
+    // A run of pairs has one column of y for each with a gate, and otherwise two.
+    LF_DEVICE u32 halves() const { return has_gate() ? 1 : 2; }
+
+    // `rows` or more if there is none.
+    LF_DEVICE u32 y_column(u32 pair, u32 half) const {
+        return pair < pairs() ? pair + half * pairs() : rows;
+    }
+};
+
+// A run of slots with one expert.
+struct Tile {
+    u32 expert;
+    u32 first;
+    u32 count;
+};
+
+struct Params {
+    u8* staged;
+    u64 staged_step;
+    f32* sums;
+    u64 sums_step;
+    u32* order;
+    Tile* tiles;
+    u32 tile_count;
+    u32 tile_slots;
+    u32 first_block;
+    u32 parts;
+    u32 form;
+    u32 prefetched;
+    Call call;
+
+    LF_DEVICE Tile tile(u32 at) const {
+        if (tiles != nullptr) return tiles[at];
+        return {0, at * tile_slots, smaller(tile_slots, call.tokens - at * tile_slots)};
+    }
+
+    // A place beyond the tile's end repeats its last slot.
+    LF_DEVICE u32 slot(const Tile& tile, u32 place) const {
+        const u32 at = tile.first + smaller(place, tile.count - 1);
+        return tiles != nullptr ? order[at] : at;
+    }
+
+    LF_DEVICE const u8* staged_row(u32 slot) const {
+        return staged + call.x_row(slot) * staged_step;
+    }
+};
+
+struct Sums {
+    f32 up;
+    f32 gate;
+};
+
+// An element of y before its scale and residual, from `sums_of(slot, expert)` of each of its slots.
+template <class SumsOf>
+LF_DEVICE f32 sum_slots(const Call& call, u32 row, u32 column, SumsOf sums_of) {
+    const u32 terms = call.is_summed() ? call.slots_per_token : 1;
+    f32 total = 0;
+    LF_NO_UNROLL
+    for (u32 slot = row * terms; slot < (row + 1) * terms; ++slot) {
+        const f32 share = call.expert_weights.number(slot, 1);
+        const u32 expert = call.expert_of(slot);
+        if (expert == call.experts) continue;
+        const FloatRow biases = call.bias.row_of_matrix(expert),
+                       gate_biases = call.gate_bias.row_of_matrix(expert);
+        const u32 bias = biases.load_bits(column), gate_bias = gate_biases.load_bits(column);
+        const Sums sums = sums_of(slot, expert);
+        f32 value = sums.up + biases.widen(bias);
+        if (call.has_gate())
+            value = call.gating.apply(sums.gate + gate_biases.widen(gate_bias), value);
+        total += share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
+    }
+    return total;
+}
+
+template <class SumsOf>
+LF_DEVICE void write_y(const Call& call, u32 row, u32 column, SumsOf sums_of) {
+    const FloatRow residuals = call.residual.row(row);
+    const u32 residual = residuals.load_bits(column);
+    const f32 total = sum_slots(call, row, column, sums_of);
+    call.y.row(row).store(column, mul_add(total, call.scale, residuals.widen(residual)));
+}
+
+// Takes the sums of a pair for one slot, and writes one half of what follows from them: to y, or
+// unfinished for a later launch.
+LF_DEVICE void deliver(const Params& p, u32 slot, u32 pair, u32 half, f32 first, f32 second) {
+    const u32 column = p.call.y_column(pair, half);
+    if (column >= p.call.rows) return;
+    const Sums sums = {half == 0 ? first : second, second};
+    if (p.sums == nullptr) return write_y(p.call, slot, column, [&](u32, u32) { return sums; });
+    p.sums[slot * p.sums_step + column] = sums.up;
+    if (p.call.has_gate()) p.sums[slot * p.sums_step + p.call.rows + column] = sums.gate;
+}
+
+}  // namespace lf::gemv

@@ -1,0 +1,118 @@
+//! The kernels' specialisations, and which one a problem takes.
+
+use super::Params;
+use crate::backend::gpu::{Kernel, Source};
+use crate::layout::DType;
+use crate::ops::common::gpu as common;
+use crate::ops::common::weights::WeightFormat;
+use crate::ops::gemv::Problem;
+
+// As in the kernels.
+pub(super) const SINGLE_THREADS: u32 = 512;
+const SEVERAL_THREADS: u32 = 128;
+const NARROW_THREADS: u32 = 128;
+const WIDE_THREADS: u32 = 128;
+const PREPARE_THREADS: u32 = 512;
+pub(super) const FINISH_THREADS: u32 = 256;
+pub(super) const BASELINE_THREADS: u32 = 256;
+
+macro_rules! sources {
+    ($($name:ident = $file:literal [$($included:path),*];)*) => {$(
+        static $name: Source = Source { name: $file, text: include_str!($file), includes: &[$(&$included),*] };
+    )*};
+}
+
+sources! {
+    AROUND = "around.cuh" [common::SCAN, STAGING];
+    CALL = "call.cuh" [common::ACTIVATION, common::PER_ROW, common::WEIGHTS];
+    SEVERAL_SOURCE = "several.cuh" [STAGING];
+    SINGLE_SOURCE = "single.cuh" [STAGING];
+    STAGING = "staging.cuh" [CALL];
+    TENSOR = "tensor.cuh" [CALL];
+}
+
+/// A kernel for each format of blocks, raw and then packed, with `$form` as its form of x; and then one
+/// for each of `$floats`.
+macro_rules! family {
+    ($kernel:expr, $form:literal, [$($floats:literal),*]) => {
+        family!($kernel, $form, [$($floats),*], Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 Q4_K Q5_K Q6_K)
+    };
+    ($kernel:expr, $form:literal, [$($floats:literal),*], $($format:ident)*) => {[
+        $($kernel.arguments(concat!("Raw<", stringify!($format), ">, ", $form)),)*
+        $($kernel.arguments(concat!("Packed<", stringify!($format), ">, ", $form)),)*
+        $($kernel.arguments($floats),)*
+    ]};
+}
+
+const BLOCK_FORMATS: usize = 9;
+
+const fn kernel(source: &'static Source, function: &'static str, threads: u32) -> Kernel {
+    Kernel::new::<Params>(source, function, threads).starting_early()
+}
+
+pub(super) static SINGLE: [Kernel; 23] = family!(
+    kernel(&SINGLE_SOURCE, "gemv::single", SINGLE_THREADS).blocks_per_unit(2),
+    "gemv::ByteForm",
+    [
+        "Plain<f32>, gemv::FloatForm<f32>",
+        "Plain<f16>, gemv::FloatForm<f32>",
+        "Plain<bf16>, gemv::FloatForm<f32>",
+        "Plain<f16>, gemv::FloatForm<f16>",
+        "Plain<bf16>, gemv::FloatForm<bf16>"
+    ]
+);
+
+pub(super) static SEVERAL: [Kernel; 21] = family!(
+    kernel(&SEVERAL_SOURCE, "gemv::several", SEVERAL_THREADS).blocks_per_unit(2),
+    "gemv::ByteForm",
+    [
+        "Plain<f32>, gemv::FloatForm<f32>",
+        "Plain<f16>, gemv::FloatForm<f32>",
+        "Plain<bf16>, gemv::FloatForm<f32>"
+    ]
+);
+
+pub(super) static NARROW: [Kernel; 20] = family!(
+    kernel(&TENSOR, "gemv::narrow", NARROW_THREADS).on_tensor_cores().blocks_per_unit(3),
+    "bf16",
+    ["Plain<f16>, f16", "Plain<bf16>, bf16"]
+);
+
+pub(super) static WIDE: [Kernel; 20] = family!(
+    kernel(&TENSOR, "gemv::wide", WIDE_THREADS).on_tensor_cores().blocks_per_unit(2),
+    "bf16",
+    ["Plain<f16>, f16", "Plain<bf16>, bf16"]
+);
+
+pub(super) static PREPARE: [Kernel; 1] = [kernel(&AROUND, "gemv::prepare", PREPARE_THREADS)];
+pub(super) static FINISH: [Kernel; 1] = [kernel(&AROUND, "gemv::finish", FINISH_THREADS)];
+pub(super) static BASELINE: [Kernel; 1] =
+    [Kernel::new::<Params>(&AROUND, "gemv::baseline", BASELINE_THREADS)];
+
+/// Whether x and the weights have one 16-bit type.
+pub(super) fn is_all_16_bit(problem: &Problem) -> bool {
+    problem.x_type.size() == 2 && problem.storage.format().dtype() == problem.x_type
+}
+
+/// The member of a family that reads the problem's weights. Each family ends with those for
+/// `is_all_16_bit`, where it has any.
+pub(super) fn member(family: &'static [Kernel], problem: &Problem) -> &'static Kernel {
+    let format = problem.storage.format();
+    &family[if format.has_blocks() {
+        format as usize - WeightFormat::Q4_0 as usize
+            + BLOCK_FORMATS * usize::from(problem.storage.is_packed())
+    } else if is_all_16_bit(problem) {
+        family.len() - if problem.x_type == DType::F16 { 2 } else { 1 }
+    } else {
+        // A family on tensor cores has none of these, and is not asked to launch one.
+        (2 * BLOCK_FORMATS + format as usize).min(family.len() - 1)
+    }]
+}
+
+/// Leaves out the kernels for other formats.
+pub(in crate::ops::gemv) fn may_launch(problem: &Problem, kernel: &Kernel) -> bool {
+    let families: [&[Kernel]; 4] = [&SINGLE, &SEVERAL, &NARROW, &WIDE];
+    let family =
+        families.into_iter().find(|it| it.as_ptr_range().contains(&std::ptr::from_ref(kernel)));
+    family.is_none_or(|family| std::ptr::eq(member(family, problem), kernel))
+}

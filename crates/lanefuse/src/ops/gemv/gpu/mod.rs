@@ -1,0 +1,398 @@
+//! How the op is launched on a GPU of either vendor.
+//!
+//! A problem holds no addresses, so any variant may meet weights that are not aligned as its loads
+//! need. It then hands the call to the baseline.
+
+mod kernels;
+
+pub(super) use kernels::may_launch;
+use kernels::member;
+
+use super::call::{Call, Workspace};
+use super::{Norm, Problem};
+use crate::backend::DeviceInfo;
+use crate::backend::gpu::{self, Kernel, Launcher};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::layout::{DType, Layout, Rows};
+use crate::ops::common::floats::Floats;
+use crate::ops::common::weights::Matrix;
+use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
+use crate::tensor::ScratchSize;
+
+// As in the kernels.
+const VECTOR_BYTES: usize = 16;
+const GROUP_COLUMNS: usize = 8;
+const MAX_STAGED_BYTES: usize = 40 * 1024;
+const MAX_ITEMS: usize = 960;
+const MAX_TERMS: usize = 32;
+const MAX_SORTED_EXPERTS: usize = 4096;
+
+static AROUND_SINGLE: [&[Kernel]; 1] = [&kernels::BASELINE];
+static AROUND_TILES: [&[Kernel]; 3] = [&kernels::PREPARE, &kernels::FINISH, &kernels::BASELINE];
+
+pub(super) const SINGLE: Variant<Problem> =
+    Variant::gpu("single", "A row of y at a time, all in one launch", &kernels::SINGLE, single)
+        .accepting(|problem| accepts_single(problem, problem.is_summed))
+        .borrowing(&AROUND_SINGLE);
+
+pub(super) const UNFUSED: Variant<Problem> = Variant::gpu(
+    "unfused",
+    "The norm, each product and the rest as launches of their own",
+    &kernels::SINGLE,
+    unfused,
+)
+.accepting(|problem| accepts_single(problem, false))
+.with_scratch(|problem, _| ScratchSize::bytes(unfused_workspace(problem).end))
+.borrowing(&AROUND_TILES);
+
+macro_rules! tiled {
+    ($name:literal, $about:literal, $tiling:ident) => {
+        // SAFETY: the dispatcher's promises are passed on.
+        Variant::gpu($name, $about, $tiling.family, |problem, operands, launcher| unsafe {
+            $tiling.launch(problem, operands, launcher)
+        })
+        .accepting(|problem| $tiling.accepts(problem))
+        .with_scratch(|problem, _| ScratchSize::bytes($tiling.workspace(problem).end))
+        .borrowing(&AROUND_TILES)
+    };
+}
+
+pub(super) const SEVERAL: Variant<Problem> =
+    tiled!("several", "Tiles of 8 tokens, by dot products", BY_EIGHT);
+pub(super) const NARROW: Variant<Problem> =
+    tiled!("narrow", "Tiles of 16 tokens on tensor cores, with the columns split", BY_SIXTEEN);
+pub(super) const WIDE: Variant<Problem> =
+    tiled!("wide", "Tiles of 64 tokens on tensor cores", BY_SIXTY_FOUR);
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "A wave an element of y", &kernels::BASELINE, baseline);
+
+const BY_EIGHT: Tiling =
+    Tiling { family: &kernels::SEVERAL, slots: 8, pairs: 8, is_on_tensor_cores: false };
+const BY_SIXTEEN: Tiling =
+    Tiling { family: &kernels::NARROW, slots: 16, pairs: 16, is_on_tensor_cores: true };
+const BY_SIXTY_FOUR: Tiling =
+    Tiling { family: &kernels::WIDE, slots: 64, pairs: 64, is_on_tensor_cores: true };
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    /// Rows of x in the form that a product reads, and the bytes between them.
+    staged: usize,
+    staged_step: usize,
+    /// Where unfinished sums go, or 0 to finish them at once; and the sums from slot to slot.
+    sums: usize,
+    sums_step: usize,
+    /// These two are 0 unless slots are sorted by expert.
+    order: usize,
+    tiles: usize,
+    tile_count: u32,
+    tile_slots: u32,
+    first_block: u32,
+    /// The blocks that share a row of y.
+    parts: u32,
+    form: Form,
+    /// What is asked for ahead: the items of a wave in `single`, and the pieces of a row in `narrow`.
+    prefetched: u32,
+    call: Call,
+}
+
+// SAFETY: the kernels' struct has these fields in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "gemv::Params";
+}
+
+impl Params {
+    fn new(call: Call) -> Self {
+        Self {
+            staged: 0,
+            staged_step: 0,
+            sums: 0,
+            sums_step: 0,
+            order: 0,
+            tiles: 0,
+            tile_count: 0,
+            tile_slots: 0,
+            first_block: 0,
+            parts: 1,
+            form: Form::F32,
+            prefetched: 0,
+            call,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// They must be valid for so many blocks of the kernel.
+    unsafe fn launch(
+        &self,
+        launcher: &Launcher<'_>,
+        kernel: &'static Kernel,
+        blocks: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { launcher.launch_rows(kernel, blocks, |first_block| Self { first_block, ..*self }) }
+    }
+
+    /// The same for the kernel that makes y from the sums.
+    unsafe fn finish(&self, problem: &Problem, launcher: &Launcher<'_>) -> Result<()> {
+        let blocks = problem.y.len().div_ceil(kernels::FINISH_THREADS as usize);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { launcher.launch(&kernels::FINISH[0], blocks, self) }
+    }
+}
+
+/// What x is staged as.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+enum Form {
+    F32,
+    F16,
+    BF16,
+    Bytes,
+}
+
+impl Form {
+    fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::F16 => Self::F16,
+            DType::BF16 => Self::BF16,
+            _ => Self::F32,
+        }
+    }
+
+    fn row_bytes(self, columns: usize) -> usize {
+        match self {
+            Self::F32 => 4 * columns,
+            Self::F16 | Self::BF16 => 2 * columns,
+            Self::Bytes => (columns / PIECE_WEIGHTS * 40).next_multiple_of(VECTOR_BYTES),
+        }
+    }
+}
+
+fn is_aligned(call: &Call) -> bool {
+    call.weight.is_aligned_for(call.storage) && call.gate.is_aligned_for(call.storage)
+}
+
+fn accepts_columns(problem: &Problem) -> Result<(), &'static str> {
+    match problem.columns > 0
+        && problem.columns.is_multiple_of(GROUP_COLUMNS)
+        && problem.slots_per_token > 0
+    {
+        true => Ok(()),
+        false => Err("columns in multiples of 8, and something to multiply"),
+    }
+}
+
+/// Launches number their blocks in 32 bits.
+fn accepts_blocks(runs: usize, parts: usize) -> Result<(), &'static str> {
+    if runs.saturating_mul(parts) <= u32::MAX as usize {
+        Ok(())
+    } else {
+        Err("fewer than 2^32 blocks")
+    }
+}
+
+unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let blocks = problem.y.len().div_ceil(kernels::BASELINE_THREADS as usize / 32);
+    // SAFETY: the operands were validated for the problem.
+    unsafe {
+        launcher.launch(&kernels::BASELINE[0], blocks, &Params::new(Call::new(problem, operands)))
+    }
+}
+
+/// The stretches that `single` cuts a row into. A wave of 64 makes fewer.
+fn stretches(problem: &Problem) -> usize {
+    let format = problem.storage.format();
+    let columns = if format.has_blocks() {
+        2 * PIECE_WEIGHTS
+    } else {
+        4 * VECTOR_BYTES / format.dtype().size()
+    };
+    problem.columns.div_ceil(32 * columns)
+}
+
+fn accepts_single(problem: &Problem, is_summed: bool) -> Result<(), &'static str> {
+    accepts_columns(problem)?;
+    let terms = if is_summed { problem.slots_per_token } else { 1 };
+    let x_rows = if problem.x_is_per_slot { terms } else { 1 };
+    let form = match problem.storage.format().has_blocks() {
+        true => Form::Bytes,
+        false => {
+            Form::of(if kernels::is_all_16_bit(problem) { problem.x_type } else { DType::F32 })
+        }
+    };
+    if form.row_bytes(x_rows * problem.columns) > MAX_STAGED_BYTES {
+        Err("a token's x to fit 40 KiB")
+    } else if terms > MAX_TERMS || x_rows > 1 && problem.norm != Norm::None {
+        Err("at most 32 experts in a sum, and a norm only on an x that they share")
+    } else {
+        accepts_blocks(problem.slots(), problem.rows)
+    }
+}
+
+fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}
+
+/// # Safety
+///
+/// `params` must be valid for the problem, but for the fields that share out the work.
+unsafe fn launch_single(
+    problem: &Problem,
+    params: Params,
+    device: &DeviceInfo,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    const WAVES: usize = kernels::SINGLE_THREADS as usize / 32;
+    let terms = if problem.is_summed && params.sums == 0 { problem.slots_per_token } else { 1 };
+    let pairs = if params.call.gate.is_present() { problem.rows } else { problem.rows.div_ceil(2) };
+    let (runs, items_per_pair) = (problem.slots() / terms, terms * stretches(problem));
+    // With one block on each multiprocessor, the next launch has room to start beside it.
+    let is_small = runs * pairs * items_per_pair <= knob("K_SMALL", 2) * WAVES * device.units;
+    let resident = (device.units * if is_small { 1 } else { 2 } / runs).max(1);
+    let parts = pairs.div_ceil(MAX_ITEMS / items_per_pair).next_multiple_of(resident).min(pairs);
+    let params = Params { parts: parts as u32, prefetched: knob("K_PREFETCH", 2) as u32, ..params };
+    // SAFETY: the caller vouches for the rest, and no block has more items than it has room for.
+    unsafe { params.launch(launcher, member(&kernels::SINGLE, problem), runs * parts) }
+}
+
+unsafe fn single(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let call = Call::new(problem, operands);
+    // SAFETY: the caller's promises are passed on.
+    unsafe {
+        if !is_aligned(&call) {
+            return baseline(problem, operands, launcher);
+        }
+        launch_single(problem, Params::new(call), operands.device, launcher)
+    }
+}
+
+fn unfused_workspace(problem: &Problem) -> Workspace {
+    let staged = if problem.norm == Norm::None { 0 } else { Form::F32.row_bytes(problem.columns) };
+    Workspace::new(problem, staged, true, None)
+}
+
+unsafe fn unfused(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let (call, workspace, scratch) =
+        (Call::new(problem, operands), unfused_workspace(problem), operands.scratch.address);
+    let whole = Params {
+        staged: scratch + workspace.staged,
+        staged_step: Form::F32.row_bytes(problem.columns),
+        sums: scratch + workspace.sums,
+        sums_step: problem.sums_per_slot(),
+        ..Params::new(call)
+    };
+    let mut bare = call;
+    (bare.gate, bare.norm, bare.bias) = (Matrix::ABSENT, Norm::None, Floats::ABSENT);
+    // SAFETY: the operands were validated, and the workspace has room for the normalised x and for
+    // the sums of both matrices.
+    unsafe {
+        if !is_aligned(&call) {
+            return baseline(problem, operands, launcher);
+        }
+        if problem.norm != Norm::None {
+            whole.launch(launcher, &kernels::PREPARE[0], problem.x_rows())?;
+            let normalised = Layout::contiguous(DType::F32, [problem.x_rows(), problem.columns])?;
+            bare.x = Floats::new(DType::F32, Rows::new(whole.staged, &normalised));
+        }
+        for (half, matrix) in
+            [call.weight, call.gate].into_iter().filter(Matrix::is_present).enumerate()
+        {
+            bare.weight = matrix;
+            let params = Params {
+                sums: whole.sums + half * problem.rows * size_of::<f32>(),
+                call: bare,
+                ..whole
+            };
+            launch_single(problem, params, operands.device, launcher)?;
+        }
+        whole.finish(problem, launcher)
+    }
+}
+
+/// A family of kernels whose blocks each take a tile of slots and a run of pairs.
+struct Tiling {
+    family: &'static [Kernel],
+    slots: usize,
+    pairs: usize,
+    is_on_tensor_cores: bool,
+}
+
+impl Tiling {
+    fn form(&self, problem: &Problem) -> Form {
+        match (self.is_on_tensor_cores, problem.storage.format().has_blocks()) {
+            (true, true) => Form::BF16,
+            (true, false) => Form::of(problem.x_type),
+            (false, true) => Form::Bytes,
+            (false, false) => Form::F32,
+        }
+    }
+
+    fn parts(&self, problem: &Problem) -> usize {
+        problem.sums_per_slot().div_ceil(2 * self.pairs)
+    }
+
+    fn accepts(&self, problem: &Problem) -> Result<(), &'static str> {
+        accepts_columns(problem)?;
+        if self.is_on_tensor_cores
+            && !problem.storage.format().has_blocks()
+            && !kernels::is_all_16_bit(problem)
+        {
+            Err("weights in blocks, or of the same 16-bit type as x")
+        } else if problem.experts > MAX_SORTED_EXPERTS {
+            Err("at most 4096 experts")
+        } else {
+            accepts_blocks(problem.most_tiles(self.slots), self.parts(problem))
+        }
+    }
+
+    fn workspace(&self, problem: &Problem) -> Workspace {
+        Workspace::new(
+            problem,
+            self.form(problem).row_bytes(problem.columns),
+            problem.is_summed,
+            Some(self.slots),
+        )
+    }
+
+    unsafe fn launch(
+        &self,
+        problem: &Problem,
+        operands: &Operands,
+        launcher: &Launcher<'_>,
+    ) -> Result<()> {
+        let (call, form, workspace) =
+            (Call::new(problem, operands), self.form(problem), self.workspace(problem));
+        let (tiles, at) =
+            (problem.most_tiles(self.slots), |offset| operands.scratch.address + offset);
+        let is_ready = form == Form::of(problem.x_type)
+            && problem.norm == Norm::None
+            && call.x.rows.is_aligned(VECTOR_BYTES);
+        let as_it_is = call.x.rows.even_step().filter(|_| is_ready);
+        let params = Params {
+            staged: as_it_is.map_or(at(workspace.staged), |_| call.x.rows.address(0)),
+            staged_step: as_it_is.unwrap_or(form.row_bytes(problem.columns)),
+            sums: if problem.is_summed { at(workspace.sums) } else { 0 },
+            sums_step: problem.sums_per_slot(),
+            order: at(workspace.order),
+            tiles: if problem.has_ids { at(workspace.tiles) } else { 0 },
+            tile_count: tiles as u32,
+            tile_slots: self.slots as u32,
+            form,
+            prefetched: knob("K_ROW", 128) as u32,
+            ..Params::new(call)
+        };
+        let preparing = usize::from(problem.has_ids) + as_it_is.map_or(problem.x_rows(), |_| 0);
+        // SAFETY: the operands were validated, and the workspace has room for all that is put there.
+        unsafe {
+            if !is_aligned(&call) {
+                return baseline(problem, operands, launcher);
+            }
+            params.launch(launcher, &kernels::PREPARE[0], preparing)?;
+            params.launch(launcher, member(self.family, problem), tiles * self.parts(problem))?;
+            if problem.is_summed { params.finish(problem, launcher) } else { Ok(()) }
+        }
+    }
+}

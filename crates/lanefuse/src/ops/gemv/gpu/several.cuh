@@ -1,0 +1,87 @@
+// gemv for tiles of up to eight slots, on any GPU. A wave takes two pairs of rows, reads each piece
+// once, and multiplies it with every slot's x, which the caches hold. Loading x bounds it.
+#pragma once
+
+#include "staging.cuh"
+
+namespace lf::gemv {
+
+constexpr u32 SEVERAL_THREADS = 128, SEVERAL_SLOTS = 8, SEVERAL_ROWS = 4;
+
+// Adds up 32 values across the wave. Each exchange halves those that a lane keeps, until lane i has
+// the total of value i % 32.
+template <u32 COUNT = 32>
+LF_DEVICE f32 wave_sum_of_each(f32 (&values)[32]) {
+    if constexpr (COUNT == 1) {
+        if constexpr (WAVE == 64) return values[0] + shuffle_xor<WAVE / 2>(values[0]);
+        return values[0];
+    } else {
+        const bool is_upper = lane_index() & COUNT / 2;
+        LF_UNROLL
+        for (u32 at = 0; at < COUNT / 2; ++at) {
+            const f32 lower = values[at], upper = values[at + COUNT / 2];
+            values[at] =
+                (is_upper ? upper : lower) + shuffle_xor<COUNT / 2>(is_upper ? lower : upper);
+        }
+        return wave_sum_of_each<COUNT / 2>(values);
+    }
+}
+
+template <class Reader, class Form>
+LF_DEVICE void several(const Params& p) {
+    // A wave of 64 leaves the block with half as many, so that each takes two turns.
+    constexpr u32 PAIRS = SEVERAL_ROWS / 2, TURNS = WAVE / 32;
+    LF_SHARED const u8* x_rows[SEVERAL_SLOTS];
+    const Call& call = p.call;
+    await_earlier_launches();
+    const u32 block = p.first_block + block_index(), pieces = call.columns / Reader::WEIGHTS;
+    const Tile tile = p.tile(block % p.tile_count);
+    if (tile.count == 0) return;
+    if (thread_index() < SEVERAL_SLOTS)
+        x_rows[thread_index()] = p.staged_row(p.slot(tile, thread_index()));
+    block_sync();
+
+    for (u32 turn = 0; turn < TURNS; ++turn) {
+        const u32 first_pair =
+            (block / p.tile_count * (SEVERAL_THREADS / 32) + wave_index() * TURNS + turn) * PAIRS;
+        f32 sums[SEVERAL_SLOTS * SEVERAL_ROWS] = {};
+        const u32 end = tile.expert < call.experts ? pieces : 0;
+        typename Reader::Held held[SEVERAL_ROWS] = {};
+        const auto fetch = [&](u32 piece) {
+            if (piece >= end) return;
+            LF_UNROLL
+            for (u32 row = 0; row < SEVERAL_ROWS; ++row) {
+                held[row] = Reader::fetch(
+                    call.row_of_pair(tile.expert, first_pair + row / 2, row % 2), piece, pieces);
+            }
+        };
+        fetch(lane_index());
+        for (u32 piece = lane_index(); piece < end; piece += WAVE) {
+            decltype(Reader::decode(held[0], 0)) weights[SEVERAL_ROWS];
+            LF_UNROLL
+            for (u32 row = 0; row < SEVERAL_ROWS; ++row)
+                weights[row] = Reader::decode(held[row], piece);
+            fetch(piece + WAVE);
+            LF_UNROLL
+            for (u32 place = 0; place < SEVERAL_SLOTS; ++place) {
+                if (place >= tile.count) continue;
+                const auto x = Form::template load<Reader>(x_rows[place], piece, pieces);
+                LF_UNROLL
+                for (u32 row = 0; row < SEVERAL_ROWS; ++row) {
+                    f32& sum = sums[place * SEVERAL_ROWS + row];
+                    sum = Form::template add_product<Reader>(weights[row], x, sum);
+                }
+            }
+        }
+
+        const f32 own = wave_sum_of_each(sums), other = shuffle_xor<1>(own);
+        const u32 place = lane_index() / SEVERAL_ROWS, row = lane_index() % SEVERAL_ROWS,
+                  half = row % 2;
+        if (place < tile.count && half < call.halves()) {
+            deliver(p, p.slot(tile, place), first_pair + row / 2, half, half == 0 ? own : other,
+                    half == 0 ? other : own);
+        }
+    }
+}
+
+}  // namespace lf::gemv

@@ -1,0 +1,207 @@
+// Brings rows of x into the form that products read: normalised if asked, and then as floats of one
+// type, or for block formats as bytes with a scale for each 32.
+#pragma once
+
+#include "call.cuh"
+
+namespace lf::gemv {
+
+// The columns that a thread stages at a time.
+constexpr u32 GROUP = 8;
+
+template <class T>
+struct FloatForm {
+    static LF_DEVICE void store(u8* to, u32 group, u32 groups, const f32 (&values)[GROUP]) {
+        constexpr u32 VECTORS = GROUP / PER_VECTOR<T>;
+        if (group >= groups) return;
+        LF_UNROLL
+        for (u32 vector = 0; vector < VECTORS; ++vector) {
+            f32 part[PER_VECTOR<T>];
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T>; ++at)
+                part[at] = values[vector * PER_VECTOR<T> + at];
+            reinterpret_cast<Bytes16*>(to)[group * VECTORS + vector] = vector_from<T>(part);
+        }
+    }
+
+    template <class Reader>
+    static LF_DEVICE typename Reader::Values load(const u8* from, u32 piece, u32) {
+        constexpr u32 VECTORS = Reader::WEIGHTS / PER_VECTOR<T>;
+        typename Reader::Values x;
+        LF_UNROLL
+        for (u32 vector = 0; vector < VECTORS; ++vector) {
+            const Bytes16 got = reinterpret_cast<const Bytes16*>(from)[piece * VECTORS + vector];
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T>; ++at)
+                x.values[vector * PER_VECTOR<T> + at] = element<T>(got, at);
+        }
+        return x;
+    }
+
+    template <class Reader, class Values>
+    static LF_DEVICE f32 add_product(const Values& weights, const Values& x, f32 sum) {
+        LF_UNROLL
+        for (u32 at = 0; at < Reader::WEIGHTS; ++at)
+            sum = mul_add(weights.values[at], x.values[at], sum);
+        return sum;
+    }
+};
+
+// Three planes: each piece's first 16 codes, its last 16, and its scale and total.
+struct ByteForm {
+    struct alignas(8) Summary {
+        f32 scale;
+        f32 total;  // Of the rounded values, so that a weight's offset adds no error of its own.
+    };
+
+    struct Codes {
+        Bytes16 halves[2];
+        Summary summary;
+    };
+
+    // All lanes call it.
+    static LF_DEVICE void store(u8* to, u32 group, u32 groups, const f32 (&values)[GROUP]) {
+        constexpr u32 LANES = PIECE_WEIGHTS / GROUP;
+        // Adding this leaves the nearest integer in the lowest bits.
+        constexpr f32 ROUNDER = 3 << 22;
+        f32 largest = 0;
+        LF_UNROLL
+        for (u32 at = 0; at < GROUP; ++at) largest = max_magnitude(largest, values[at]);
+        // As integers, so that a NaN wins and spoils the piece.
+        const f32 scale = from_bits(wave_max<LANES>(to_bits(largest) & 0x7fffffff)) * (1.0f / 127);
+        const f32 inverse = scale > 1e-37f ? fast_reciprocal(scale) : 0;
+        struct alignas(8) {
+            u32 words[2];
+        } codes = {};
+        LF_UNROLL
+        for (u32 at = 0; at < GROUP; ++at) {
+            codes.words[at / 4] |= (to_bits(mul_add(values[at], inverse, ROUNDER)) & 0xff)
+                                   << at % 4 * 8;
+        }
+        const i32 own =
+            dot_bytes(codes.words[0], EACH_BYTE, dot_bytes(codes.words[1], EACH_BYTE, 0));
+        const i32 total = wave_sum<LANES>(u32(own));
+        if (group >= groups) return;
+        const u32 piece = group / LANES, pieces = groups / LANES, half = group % LANES / 2;
+        reinterpret_cast<decltype(codes)*>(to)[2 * (half * pieces + piece) + group % 2] = codes;
+        if (group % LANES == 0)
+            reinterpret_cast<Summary*>(to + 32 * pieces)[piece] = {scale, scale * total};
+    }
+
+    template <class Reader>
+    static LF_DEVICE Codes load(const u8* from, u32 piece, u32 pieces) {
+        const Bytes16* vectors = reinterpret_cast<const Bytes16*>(from);
+        return {{vectors[piece], vectors[pieces + piece]},
+                reinterpret_cast<const Summary*>(vectors + 2 * pieces)[piece]};
+    }
+
+    template <class Reader>
+    static LF_DEVICE f32 add_product(const Piece& weights, const Codes& x, f32 sum) {
+        i32 dots[2] = {};
+        LF_UNROLL
+        for (u32 word = 0; word < 8; ++word) {
+            i32& dot = dots[Reader::HAS_TWO_SCALES ? word / 4 : 0];
+            dot = dot_bytes(weights.codes[word], x.halves[word / 4].words[word % 4], dot);
+        }
+        f32 product = weights.scales[0] * dots[0];
+        if constexpr (Reader::HAS_TWO_SCALES)
+            product = mul_add(weights.scales[1], dots[1], product);
+        if constexpr (Reader::HAS_OFFSET) sum = mul_add(weights.offset, x.summary.total, sum);
+        return mul_add(product, x.summary.scale, sum);
+    }
+};
+
+// It has one barrier, so two sums in a row need two `of_wave`.
+template <u32 THREADS>
+LF_DEVICE f32 block_total(f32 own, f32 (&of_wave)[THREADS / WAVE]) {
+    constexpr u32 WAVES = THREADS / WAVE;
+    own = wave_sum(own);
+    if (lane_index() == 0) of_wave[wave_index()] = own;
+    block_sync();
+    return wave_sum<WAVES>(of_wave[lane_index() % WAVES]);
+}
+
+// Stages the rows of some slots of a token as one, with the whole block.
+template <u32 THREADS, class Form>
+LF_DEVICE void stage_as_they_are(const Call& call, FloatRow x, u32 rows, u8* to) {
+    constexpr u32 IN_FLIGHT = 4;
+    const u32 per_row = call.columns / GROUP, groups = rows * per_row;
+    const f32 rows_per_group = rows > 1 ? fast_reciprocal(per_row) : 0;
+    for (u32 start = wave_index() * WAVE; start < groups; start += IN_FLIGHT * THREADS) {
+        Eight loaded[IN_FLIGHT] = {};
+        LF_UNROLL
+        for (u32 at = 0; at < IN_FLIGHT; ++at) {
+            const u32 group = start + at * THREADS + lane_index();
+            if (group >= groups) break;
+            const u32 row = (group + 0.5f) * rows_per_group;
+            loaded[at] = FloatRow{x.start + row * call.x_slot_step, x.type}.load_eight(
+                (group - row * per_row) * GROUP);
+        }
+        LF_NO_UNROLL
+        for (u32 first = start; first < smaller(groups, start + IN_FLIGHT * THREADS);
+             first += THREADS) {
+            f32 values[GROUP];
+            x.widen(loaded[0], values);
+            Form::store(to, first + lane_index(), groups, values);
+            LF_UNROLL
+            for (u32 at = 1; at < IN_FLIGHT; ++at) loaded[at - 1] = loaded[at];
+        }
+    }
+}
+
+// Passes after the first find x in the nearest cache.
+template <u32 THREADS, class Form>
+LF_DEVICE void stage_normalised(const Call& call, FloatRow x, u8* to) {
+    LF_SHARED f32 of_wave[2][THREADS / WAVE];
+    const FloatRow weight = call.norm_weight.row_of_matrix(0),
+                   bias = call.norm_bias.row_of_matrix(0);
+    const u32 groups = call.columns / GROUP;
+    const auto column_of = [&](u32 group) { return smaller(group, groups - 1) * GROUP; };
+    Eight of_weight = weight.load_eight(column_of(thread_index())),
+          of_bias = bias.load_eight(column_of(thread_index()));
+
+    // The mean, and then the mean square about it.
+    f32 mean = 0, variance = 0, values[GROUP];
+    LF_NO_UNROLL
+    for (u32 pass = call.norm == Norm::LAYER ? 0 : 1; pass < 2; ++pass) {
+        f32 sum = 0;
+        LF_NO_UNROLL
+        for (u32 group = thread_index(); group < groups; group += THREADS) {
+            x.widen(x.load_eight(group * GROUP), values);
+            LF_UNROLL
+            for (u32 at = 0; at < GROUP; ++at)
+                sum = mul_add(values[at] - mean, pass == 0 ? 1 : values[at] - mean, sum);
+        }
+        variance = block_total<THREADS>(sum, of_wave[pass]) * fast_reciprocal(call.columns);
+        mean = pass == 0 ? variance : mean;
+    }
+    const f32 factor = fast_rsqrt(variance + call.eps);
+
+    LF_NO_UNROLL
+    for (u32 group = thread_index(); group - lane_index() < groups; group += THREADS) {
+        if (group >= THREADS)
+            of_weight = weight.load_eight(column_of(group)),
+            of_bias = bias.load_eight(column_of(group));
+        f32 weights[GROUP], biases[GROUP];
+        x.widen(x.load_eight(column_of(group)), values);
+        weight.widen(of_weight, weights);
+        bias.widen(of_bias, biases);
+        LF_UNROLL
+        for (u32 at = 0; at < GROUP; ++at)
+            values[at] = mul_add((values[at] - mean) * factor, weights[at], biases[at]);
+        Form::store(to, group, groups, values);
+    }
+}
+
+// With a norm, there is only one row.
+template <u32 THREADS, class Form>
+LF_DEVICE void stage(const Call& call, u32 first_row, u32 rows, u8* to) {
+    const FloatRow x = call.x.row(first_row);
+    if (call.norm == Norm::NONE) {
+        stage_as_they_are<THREADS, Form>(call, x, rows, to);
+    } else {
+        stage_normalised<THREADS, Form>(call, x, to);
+    }
+}
+
+}  // namespace lf::gemv
