@@ -9,6 +9,7 @@ use std::{env, mem};
 use anyhow::{Context, Result, anyhow};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use lanefuse::Progress;
+use lanefuse_model::Download;
 use tracing::level_filters::LevelFilter;
 
 use crate::names::hyphenated;
@@ -20,10 +21,15 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Prints a result. A reader that has left, as `head` does, is no error.
 pub fn print(text: impl Display) -> Result<()> {
+    offer(text).map(drop)
+}
+
+/// The same, and tells whether the reader is still there.
+pub fn offer(text: impl Display) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write to standard output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.map(|()| true).context("cannot write to standard output"),
     }
 }
 
@@ -77,6 +83,30 @@ pub fn with_progress<T>(job: impl FnOnce(&mut dyn FnMut(Progress)) -> T) -> T {
         bar.set_message(format!("{} {case}", hyphenated(op)));
     });
     bar.finish_and_clear();
+    result
+}
+
+/// Runs a job that may download files: each as a bar on a terminal, and else as a line.
+pub fn with_downloads<T>(job: impl FnOnce(&mut dyn FnMut(Download)) -> T) -> T {
+    let template = "[{bar:24}] {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}";
+    let style = ProgressStyle::with_template(template)
+        .expect("the template is valid")
+        .progress_chars("=> ");
+    let mut bar = None;
+    let result = job(&mut |Download { file, done, total, .. }| {
+        let bar =
+            bar.get_or_insert_with(|| BARS.add(ProgressBar::new(0).with_style(style.clone())));
+        if done == 0 {
+            if bar.is_hidden() {
+                note(format_args!("downloading {file}"));
+            }
+            bar.reset();
+            bar.set_message(file.to_owned());
+        }
+        bar.set_length(total.unwrap_or(done));
+        bar.set_position(done);
+    });
+    bar.inspect(ProgressBar::finish_and_clear);
     result
 }
 

@@ -1,4 +1,4 @@
-//! The `lanefuse` command: run an op on a file, and check and time the kernels on this machine.
+//! The `lanefuse` command: run an op on a file, generate text, and check and time the kernels.
 
 mod commands;
 mod console;
@@ -42,7 +42,11 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     console::note(format_args!("error: {error:#}"));
-    ExitCode::from(match error.downcast_ref() {
+    let cause = match error.downcast_ref() {
+        Some(lanefuse_model::Error::Device(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    ExitCode::from(match cause {
         Some(Error::VariantRejected { .. }) => VARIANT_REJECTED,
         Some(Error::UnknownVariant { .. }) => USAGE_ERROR,
         _ => FAILURE,

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod devices;
+mod generate;
 mod ops;
 mod run;
 mod tune;
@@ -21,6 +22,8 @@ pub enum Command {
     #[command(subcommand, subcommand_value_name = "OP", subcommand_help_heading = "Ops")]
     #[command(disable_help_subcommand = true)]
     Run(run::Run),
+    /// Continue a prompt with a language model
+    Generate(generate::Generate),
     /// Check every variant against its op's reference, on this machine's device
     Check(check::Check),
     /// Time the baseline and the chosen variant against the floor
@@ -35,6 +38,7 @@ impl Command {
             Self::Devices(command) => command.execute(),
             Self::Ops(command) => command.execute(),
             Self::Run(command) => command.execute(),
+            Self::Generate(command) => command.execute(),
             Self::Check(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use lanefuse_model::internals::sizes::byte_count;
 use memmap2::MmapMut;
 use safetensors::Dtype;
 
-use super::stored::byte_count;
 use super::{LoadedTensor, StoredTensor, types};
 
 const _: () = assert!(cfg!(target_endian = "little"), "files are mapped as little-endian");

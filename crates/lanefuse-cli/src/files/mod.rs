@@ -2,14 +2,12 @@
 
 mod convert;
 mod npy;
-mod safetensors;
 mod stored;
 #[cfg(test)]
 mod tests;
 mod types;
 mod write;
 
-use std::fs::{self, File};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,6 +15,7 @@ use std::sync::Arc;
 use ::safetensors::Dtype;
 use anyhow::{Context, Result, bail, ensure};
 use lanefuse::DType;
+use lanefuse_model::internals::{open_regular, safetensors};
 use memmap2::Mmap;
 
 pub use stored::StoredTensor;
@@ -96,12 +95,7 @@ impl TensorFile {
 }
 
 fn map_file(path: &Path) -> Result<Mmap> {
-    // Asked before opening, since opening a pipe waits for its writer.
-    let metadata = fs::metadata(path)?;
-    ensure!(!metadata.is_dir(), "it is a directory");
-    ensure!(metadata.is_file(), "it is a pipe or a device; save the data to a file first");
-    ensure!(metadata.len() > 0, "the file is empty");
-    let file = File::open(path)?;
+    let (file, _) = open_regular(path)?;
     // SAFETY: as with any mapped input, the user must not change the file while we run. Our own
     // output replaces a file by renaming, which leaves the mapped one as it is.
     unsafe { Mmap::map(&file) }.context("mapping it failed")
@@ -112,7 +106,8 @@ fn read_header(file: &[u8]) -> Result<Vec<StoredTensor>> {
         return Ok(vec![npy::read_header(file)?]);
     }
     if safetensors::is_recognised(file) {
-        return safetensors::read_header(file);
+        let entries = safetensors::read_header(file, file.len())?;
+        return Ok(entries.into_iter().map(StoredTensor::from).collect());
     }
     if let Some((_, advice)) = OTHER_FORMATS.iter().find(|(magic, _)| file.starts_with(magic)) {
         bail!("it is {advice}");

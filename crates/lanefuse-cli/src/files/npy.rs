@@ -1,9 +1,10 @@
 //! The header of a `.npy` file, versions 1 to 3: magic, version, length, then a Python dict.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use lanefuse_model::internals::sizes::{byte_count, check_data_length, header_end};
 use safetensors::Dtype;
 
-use super::stored::{StoredTensor, byte_count, check_data_length, header_bytes};
+use super::stored::StoredTensor;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -15,10 +16,9 @@ pub fn read_header(file: &[u8]) -> Result<StoredTensor> {
         [major @ (0 | 4..), ..] => bail!(".npy version {major} is unknown; 1 to 3 are supported"),
         _ => bail!("it is truncated before its header"),
     };
-    let header = header_bytes(file, start, length, MAX_HEADER_BYTES)?;
-    let data_start = start + header.len();
+    let data_start = header_end(start, length, MAX_HEADER_BYTES, file.len())?;
 
-    let text = String::from_utf8_lossy(header);
+    let text = String::from_utf8_lossy(&file[start..data_start]);
     let Fields { descr, fortran_order, shape } =
         Parser { rest: &text }.fields().context("its .npy header is not usable")?;
     let (dtype, big_endian) = element_type(descr)?;

@@ -3,29 +3,51 @@
 //! The `safetensors` crate's own checks do not say which tensor is wrong, or by how much.
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 use serde_json::Value;
 
-use super::stored::{StoredTensor, byte_count, check_data_length, header_bytes};
+use super::refuse_lfs_pointer;
+use super::sizes::{byte_count, check_data_length, header_end};
 
+/// The size of the header's length.
 pub const LENGTH_BYTES: usize = size_of::<u64>();
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// What the header says about a tensor.
+pub struct Entry {
+    /// Its key.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// Row-major.
+    pub shape: Vec<usize>,
+    /// Where it lies in the file.
+    pub range: Range<usize>,
+}
 
 /// The format has no magic number, but its header must begin with a brace.
 pub fn is_recognised(file: &[u8]) -> bool {
     file.get(LENGTH_BYTES) == Some(&b'{')
 }
 
-pub fn read_header(file: &[u8]) -> Result<Vec<StoredTensor>> {
-    let length = u64::from_le_bytes(*file.first_chunk().context("it is truncated")?);
-    let header = header_bytes(file, LENGTH_BYTES, length, MAX_HEADER_BYTES)?;
-    let data_start = LENGTH_BYTES + header.len();
+/// The tensors in the order of their data, which is checked to end where the file does.
+pub fn read_header(mut file: impl Read, file_length: usize) -> Result<Vec<Entry>> {
+    let mut length = [0; LENGTH_BYTES];
+    file.read_exact(&mut length).context("it is truncated")?;
+    refuse_lfs_pointer(&length)?;
+    let length = u64::from_le_bytes(length);
+    let data_start = header_end(LENGTH_BYTES, length, MAX_HEADER_BYTES, file_length)?;
+    let mut header = vec![0; data_start - LENGTH_BYTES];
+    file.read_exact(&mut header)?;
 
     let mut entries: BTreeMap<String, Value> =
-        serde_json::from_slice(header).context("its safetensors header is not valid JSON")?;
+        serde_json::from_slice(&header).context("its safetensors header is not valid JSON")?;
     entries.remove("__metadata__");
     let mut infos = Vec::new();
     for (name, entry) in entries {
@@ -39,17 +61,15 @@ pub fn read_header(file: &[u8]) -> Result<Vec<StoredTensor>> {
         ensure!(*start >= data_length, "tensor {name:?} overlaps the one before it");
         data_length = *end;
     }
-    check_data_length(data_length, file.len() - data_start)?;
+    check_data_length(data_length, file_length - data_start)?;
 
-    let stored = |(name, info): (String, TensorInfo)| StoredTensor {
-        name: Some(name),
-        dtype: info.dtype,
-        shape: info.shape,
-        range: data_start + info.data_offsets.0..data_start + info.data_offsets.1,
-        big_endian: false,
-        fortran_order: false,
+    let entry = |(name, TensorInfo { dtype, shape, data_offsets: (start, end) })| Entry {
+        name,
+        dtype,
+        shape,
+        range: data_start + start..data_start + end,
     };
-    Ok(infos.into_iter().map(stored).collect())
+    Ok(infos.into_iter().map(entry).collect())
 }
 
 fn read_entry(entry: Value) -> Result<TensorInfo> {

@@ -1,0 +1,3 @@
+//! What the command line shares with this crate. It can change in any release.
+
+pub use crate::files::{open_regular, safetensors, sizes};
