@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod fixtures;
+mod generate;
 mod reports;
 mod run;
 mod support;

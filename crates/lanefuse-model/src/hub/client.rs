@@ -30,9 +30,11 @@ pub struct Remote {
 impl Client {
     /// `patience` is how long the server may be silent.
     pub fn new(endpoint: &str, token: Option<String>, patience: Duration) -> Self {
+        #[allow(deprecated, reason = "ring lacks post-quantum keys, but aws-lc is slow to build")]
+        let cryptography = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            .unversioned_rustls_crypto_provider(Arc::new(cryptography));
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("lanefuse/", env!("CARGO_PKG_VERSION")))
