@@ -1,6 +1,6 @@
 //! A model's sizes and choices, the same whatever file they came from.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 /// Far beyond any model's, and small enough to allocate by before the tensors are checked.
 const MAX_HEAD_SIZE: usize = 4096;
@@ -86,7 +86,7 @@ impl Architecture {
             "qwen2" => Self::Qwen2,
             "granite" => Self::Granite,
             "granitemoe" => Self::GraniteMoe,
-            _ => anyhow::bail!(
+            _ => bail!(
                 "the architecture {name:?} is not supported; \
                  gpt2, llama, qwen2, granite and granitemoe are"
             ),

@@ -131,8 +131,9 @@ impl Generate {
             outcome = if config.stop_tokens.contains(&token) {
                 Ok(Some(Stop::Token))
             } else {
-                let is_refused = |piece: &str| !piece.is_empty() && on_text(piece).is_break();
-                stream.push(token).map(is_refused).map(|it| it.then_some(Stop::Caller))
+                stream.push(token).map(|piece| {
+                    (!piece.is_empty() && on_text(piece).is_break()).then_some(Stop::Caller)
+                })
             };
             if outcome == Ok(None) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };

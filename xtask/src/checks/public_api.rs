@@ -1,4 +1,4 @@
-//! Keeps a listing of the library's public API, so that a change to it shows in review.
+//! Keeps a listing of each library's public API, so that a change to it shows in review.
 
 use std::collections::HashSet;
 
@@ -6,22 +6,33 @@ use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, command, root, target_folder, write_atomically};
 
-const LISTING: &str = "crates/lanefuse/public-api.txt";
+const LIBRARIES: [&str; 2] = ["lanefuse", "lanefuse-model"];
 /// Unstable traits that the compiler implements by itself. They come and go with its version.
 const UNSTABLE_TRAITS: [&str; 3] = ["::Freeze ", "::UnsafeUnpin ", "::StructuralPartialEq "];
 
 pub fn update() -> Result<()> {
-    write_atomically(&root().join(LISTING), current()?.as_bytes())
+    LIBRARIES.into_iter().try_for_each(|library| {
+        write_atomically(&root().join(listing(library)), current(library)?.as_bytes())
+    })
 }
 
 pub fn compare() -> Result<()> {
-    let committed = std::fs::read_to_string(root().join(LISTING)).unwrap_or_default();
-    let current = current()?;
+    LIBRARIES.into_iter().try_for_each(compare_one)
+}
+
+fn listing(library: &str) -> String {
+    format!("crates/{library}/public-api.txt")
+}
+
+fn compare_one(library: &str) -> Result<()> {
+    let listing = listing(library);
+    let committed = std::fs::read_to_string(root().join(&listing)).unwrap_or_default();
+    let current = current(library)?;
     only_in(&committed, &current).for_each(|line| eprintln!("- {line}"));
     only_in(&current, &committed).for_each(|line| eprintln!("+ {line}"));
     ensure!(
         current.lines().eq(committed.lines()),
-        "the public API differs from {LISTING}; if that is meant: cargo xtask check api --update"
+        "the public API differs from {listing}; if that is meant: cargo xtask check api --update"
     );
     Ok(())
 }
@@ -32,14 +43,16 @@ fn only_in<'a>(listing: &'a str, other: &'a str) -> impl Iterator<Item = &'a str
 }
 
 /// One line for each item, with its signature.
-fn current() -> Result<String> {
+fn current(library: &str) -> Result<String> {
     // Build scripts watch RUSTC_BOOTSTRAP, so in the usual folder it would rebuild everything.
     let target = target_folder()?.join("public-api");
-    command("cargo rustdoc --quiet --package lanefuse -Z unstable-options --output-format json")
+    command("cargo rustdoc --quiet -Z unstable-options --output-format json --package")
+        .arg(library)
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_TARGET_DIR", &target)
         .run()?;
-    let api = public_api::Builder::from_rustdoc_json(target.join("doc/lanefuse.json"))
+    let json = target.join(format!("doc/{}.json", library.replace('-', "_")));
+    let api = public_api::Builder::from_rustdoc_json(json)
         .omit_blanket_impls(true)
         .build()
         .context("cannot read rustdoc's output: update `public-api` to suit this Rust version")?;

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Download;
 use super::client::Remote;
@@ -45,10 +45,10 @@ impl Cache {
         &self,
         snapshot: &Path,
         file: &str,
-        remote: Remote,
+        remote: &Remote,
         progress: &mut dyn FnMut(Download),
     ) -> Result<()> {
-        let etag = remote.etag.clone().with_context(|| format!("{file} came without an ETag"))?;
+        let etag = remote.etag.as_ref().with_context(|| format!("{file} came without an ETag"))?;
         // huggingface_hub takes the same lock. Where the file system has none, we go on without.
         let lock = create(&self.locks.join(format!("{etag}.lock")))?;
         if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
@@ -56,7 +56,7 @@ impl Cache {
             lock.lock()?;
         }
 
-        let (blob, link) = (self.folder.join("blobs").join(&etag), snapshot.join(file));
+        let (blob, link) = (self.folder.join("blobs").join(etag), snapshot.join(file));
         if link.exists() {
             return Ok(());
         }
@@ -71,7 +71,7 @@ impl Cache {
         let linked = fs::create_dir_all(snapshot).and_then(|()| {
             // A link whose blob was deleted may be in the way.
             let _ = fs::remove_file(&link);
-            symlink(&Path::new("../../blobs").join(&etag), &link)
+            symlink(&Path::new("../../blobs").join(etag), &link)
                 .or_else(|_| fs::rename(&blob, &link))
         });
         linked.with_context(|| cannot_write(&link))
@@ -79,24 +79,28 @@ impl Cache {
 }
 
 fn receive(
-    mut remote: Remote,
+    remote: &Remote,
     file: &str,
     path: &Path,
     progress: &mut dyn FnMut(Download),
 ) -> Result<()> {
+    let mut body = remote.open()?;
     let (mut output, mut chunk) = (create(path)?, vec![0; CHUNK_BYTES]);
     let mut download = Download { file, done: 0, total: remote.length };
     loop {
         progress(download);
-        let length = remote.body.read(&mut chunk).with_context(|| {
+        let length = body.read(&mut chunk).with_context(|| {
             format!("the download of {file} broke off after {} bytes", download.done)
         })?;
         if length == 0 {
-            return output.sync_all().with_context(|| cannot_write(path));
+            break;
         }
         output.write_all(&chunk[..length]).with_context(|| cannot_write(path))?;
         download.done += length as u64;
     }
+    let (done, total) = (download.done, remote.length.unwrap_or(download.done));
+    ensure!(done == total, "the download of {file} has {done} bytes, but the hub promised {total}");
+    output.sync_all().with_context(|| cannot_write(path))
 }
 
 fn create(path: &Path) -> Result<File> {

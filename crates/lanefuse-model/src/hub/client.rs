@@ -1,17 +1,22 @@
 //! Asks a hub for one file.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use ureq::http::{Method, Request, Response};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, BodyReader};
+use ureq::{Agent, Body};
 
 use crate::files::layout::is_plain_name;
 
 /// For the name's lookup, and again for the connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REDIRECTS: usize = 8;
+/// On the redirect to a large file, these describe that file.
+const LINKED_ETAG: &str = "x-linked-etag";
+const LINKED_SIZE: &str = "x-linked-size";
 
 pub struct Client {
     pub endpoint: String,
@@ -19,12 +24,13 @@ pub struct Client {
     agent: Agent,
 }
 
-/// A file that has begun to arrive. Its commit and ETag are safe as names of files.
-pub struct Remote {
+/// What the hub tells of a file. Its commit and ETag are safe as names of files.
+pub struct Remote<'a> {
     pub commit: Option<String>,
     pub etag: Option<String>,
     pub length: Option<u64>,
-    pub body: BodyReader<'static>,
+    client: &'a Client,
+    url: String,
 }
 
 impl Client {
@@ -39,7 +45,7 @@ impl Client {
             .tls_config(tls.build())
             .user_agent(concat!("lanefuse/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            // The commit and the ETag are in the headers of the hub's redirect, so we follow it.
+            // We follow them ourselves, since a redirect's own headers matter.
             .max_redirects(0)
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
@@ -49,36 +55,46 @@ impl Client {
         Self { endpoint, token, agent: config.build().into() }
     }
 
-    /// `None` if there is no such file.
-    pub fn get(&self, model: &str, revision: &str, file: &str) -> Result<Option<Remote>> {
-        let mut url = format!("{}/{model}/resolve/{revision}/{file}", self.endpoint);
-        let (mut commit, mut etag) = (None, None);
+    /// `None` if there is no such file. Mirrors give these headers only in answer to a HEAD.
+    pub fn find(&self, model: &str, revision: &str, file: &str) -> Result<Option<Remote<'_>>> {
+        let url = format!("{}/{model}/resolve/{revision}/{file}", self.endpoint);
+        let Some(response) = self.request(Method::HEAD, &url)? else { return Ok(None) };
+        let name_in = |key| {
+            let name = header(&response, key)?.trim_start_matches("W/").trim_matches('"');
+            is_plain_name(name).then(|| name.to_owned())
+        };
+        let length_key =
+            if response.status().is_success() { "content-length" } else { LINKED_SIZE };
+        Ok(Some(Remote {
+            commit: name_in("x-repo-commit"),
+            etag: name_in(LINKED_ETAG).or_else(|| name_in("etag")),
+            length: header(&response, length_key).and_then(|length| length.parse().ok()),
+            client: self,
+            url,
+        }))
+    }
+
+    /// Follows redirects, but for a HEAD not the one that describes a large file. `None` is a 404.
+    fn request(&self, method: Method, url: &str) -> Result<Option<Response<Body>>> {
+        let file = url.rsplit('/').next().unwrap_or(url);
+        let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
             let host = origin(&url).to_owned();
-            let mut request = self.agent.get(&url);
+            let mut request = Request::builder().method(&method).uri(&url);
             // Large files come from other hosts, which must not see the token.
             if let Some(token) = self.token.as_ref().filter(|_| host == origin(&self.endpoint)) {
                 request = request.header("Authorization", format!("Bearer {token}"));
             }
-            let response = request.call().with_context(|| {
-                format!("cannot reach {host} for {file}; check the network, or name a local model")
+            let request = request.body(()).context("HF_ENDPOINT or HF_TOKEN is malformed")?;
+            let response = self.agent.run(request).with_context(|| {
+                format!("cannot reach {host} for {file} (check the network, or name a local model)")
             })?;
 
-            let header = |name| response.headers().get(name)?.to_str().ok();
-            let name_in = |key| {
-                let name = header(key)?.trim_start_matches("W/").trim_matches('"');
-                is_plain_name(name).then(|| name.to_owned())
-            };
-            commit = commit.or_else(|| name_in("x-repo-commit"));
-            etag = etag.or_else(|| name_in("x-linked-etag"));
             let status = response.status();
-            match (status.as_u16(), header("location")) {
-                (200, _) => {
-                    let etag = etag.or_else(|| name_in("etag"));
-                    let length = response.body().content_length();
-                    let body = response.into_body().into_reader();
-                    return Ok(Some(Remote { commit, etag, length, body }));
-                }
+            let is_described = method == Method::HEAD && header(&response, LINKED_ETAG).is_some();
+            match (status.as_u16(), header(&response, "location")) {
+                (200, _) => return Ok(Some(response)),
+                (300..=399, _) if is_described => return Ok(Some(response)),
                 (300..=399, Some(path)) if path.starts_with('/') => url = format!("{host}{path}"),
                 (300..=399, Some(other)) => url = other.into(),
                 (404, _) => return Ok(None),
@@ -91,6 +107,20 @@ impl Client {
         }
         bail!("{file} was redirected more than {MAX_REDIRECTS} times")
     }
+}
+
+impl Remote<'_> {
+    pub fn open(&self) -> Result<impl Read> {
+        let response = self.client.request(Method::GET, &self.url)?;
+        Ok(response
+            .with_context(|| format!("{} has vanished", self.url))?
+            .into_body()
+            .into_reader())
+    }
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
 /// The scheme, host and port.

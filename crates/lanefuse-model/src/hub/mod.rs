@@ -9,7 +9,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use self::cache::Cache;
 use self::client::Client;
@@ -107,7 +107,7 @@ impl Hub {
         let client = self.client.as_ref().with_context(|| {
             format!("HF_HUB_OFFLINE is set, and {} is not complete", self.cache.folder.display())
         })?;
-        let Some(config) = client.get(name, "main", CONFIG)? else {
+        let Some(config) = client.find(name, "main", CONFIG)? else {
             bail!("{} has no such model, or it has no {CONFIG}", client.endpoint);
         };
         // All other files come from this commit, even if the branch moves meanwhile.
@@ -115,13 +115,13 @@ impl Hub {
             format!("{} does not answer as a hub does: it names no commit", client.endpoint)
         })?;
         let snapshot = self.cache.snapshot(&commit);
-        self.cache.store(&snapshot, CONFIG, config, progress)?;
+        self.cache.store(&snapshot, CONFIG, &config, progress)?;
         check_config(&snapshot)?;
 
         let mut fetch = |file: &str| -> anyhow::Result<bool> {
             if !snapshot.join(file).exists() {
-                let Some(remote) = client.get(name, &commit, file)? else { return Ok(false) };
-                self.cache.store(&snapshot, file, remote, progress)?;
+                let Some(remote) = client.find(name, &commit, file)? else { return Ok(false) };
+                self.cache.store(&snapshot, file, &remote, progress)?;
             }
             Ok(true)
         };
@@ -133,7 +133,7 @@ impl Hub {
             bail!("it has neither {WEIGHTS} nor {INDEX}; only safetensors are supported");
         }
         for shard in layout::weight_files(&snapshot)?.unwrap_or_default() {
-            anyhow::ensure!(fetch(&shard)?, "its index lists {shard}, which it does not have");
+            ensure!(fetch(&shard)?, "its index lists {shard}, which it does not have");
         }
         self.cache.set_main(&commit)?;
         Ok(snapshot)

@@ -23,37 +23,47 @@ struct Server {
     requests: Arc<Mutex<Vec<String>>>,
 }
 
+/// The connection of one request.
+struct Reply {
+    stream: TcpStream,
+    is_head: bool,
+}
+
 /// `answer` gets the last part of each request's path.
-fn serve(answer: impl Fn(&str, &mut TcpStream) + Send + 'static) -> Server {
+fn serve(answer: impl Fn(&str, &mut Reply) + Send + 'static) -> Server {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let requests = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&requests);
     thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
+        for stream in listener.incoming().flatten() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
             log.lock().unwrap().push(request.clone());
-            answer(request.split(' ').nth(1).unwrap().rsplit('/').next().unwrap(), &mut stream);
+            let file = request.split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
+            answer(file, &mut Reply { stream, is_head: request.starts_with("HEAD") });
         }
     });
     Server { url, requests }
 }
 
 /// Claims `length` bytes, whatever the body has.
-fn respond(stream: &mut TcpStream, head: &str, length: usize, body: &[u8]) {
+fn respond(reply: &mut Reply, head: &str, length: usize, body: &[u8]) {
     let head = format!("HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n");
+    let body = if reply.is_head { &[] } else { body };
     // The client may have seen enough.
-    let _ = stream.write_all(&[head.as_bytes(), body].concat());
+    let _ = reply.stream.write_all(&[head.as_bytes(), body].concat());
 }
 
-fn send_file(file: &str, stream: &mut TcpStream) {
+fn send_file(file: &str, reply: &mut Reply) {
     match fs::read(fixture("qwen2").join(file)) {
+        // As a mirror does, it tells the commit and the ETag only to a HEAD.
+        Ok(body) if !reply.is_head => respond(reply, "200 OK", body.len(), &body),
         Ok(body) => {
             let head = format!("200 OK\r\nX-Repo-Commit: {COMMIT}\r\nETag: W/\"tag-{file}\"");
-            respond(stream, &head, body.len(), &body);
+            respond(reply, &head, body.len(), &body);
         }
-        Err(_) => respond(stream, "404 Not Found", 0, &[]),
+        Err(_) => respond(reply, "404 Not Found", 0, &[]),
     }
 }
 
@@ -70,13 +80,14 @@ fn fetch(cache: &TempDir, url: Option<&str>) -> Result<PathBuf> {
 fn a_model_is_downloaded_once_into_the_usual_layout() {
     let storage = serve(send_file);
     let storage_url = storage.url.clone();
-    let server = serve(move |file, stream| {
+    let server = serve(move |file, reply| {
         if !file.ends_with("00003.safetensors") {
-            return send_file(file, stream);
+            return send_file(file, reply);
         }
-        let head =
-            format!("302 Found\r\nLocation: {storage_url}/{file}\r\nX-Linked-ETag: \"big-{file}\"");
-        respond(stream, &head, 0, &[]);
+        let size = fs::metadata(fixture("qwen2").join(file)).unwrap().len();
+        let linked = format!("X-Linked-ETag: \"big-{file}\"\r\nX-Linked-Size: {size}");
+        let head = format!("302 Found\r\nLocation: {storage_url}/{file}\r\n{linked}");
+        respond(reply, &head, 0, &[]);
     });
     let (cache, mut finished) = (tempdir().unwrap(), Vec::new());
     let snapshot = hub(&cache, Some(&server.url)).fetch(&|_| Ok(()), &mut |download| {
@@ -103,11 +114,16 @@ fn a_model_is_downloaded_once_into_the_usual_layout() {
 #[test]
 fn a_download_that_broke_off_is_never_taken_for_the_file() {
     let cache = tempdir().unwrap();
-    let broken = serve(|file, stream| match file {
-        LAST_SHARD => respond(stream, "200 OK\r\nETag: \"last\"", 1000, &[0; 10]),
-        _ => send_file(file, stream),
+    let broken = serve(|file, reply| match file {
+        LAST_SHARD => respond(reply, "200 OK\r\nETag: \"last\"", 1000, &[0; 10]),
+        _ => send_file(file, reply),
     });
     assert_refused(fetch(&cache, Some(&broken.url)), "safetensors broke off after 10 bytes");
+    let short = serve(|file, reply| match file {
+        LAST_SHARD if !reply.is_head => respond(reply, "200 OK", 10, &[0; 10]),
+        _ => send_file(file, reply),
+    });
+    assert_refused(fetch(&cache, Some(&short.url)), "has 10 bytes, but the hub promised");
     assert_refused(fetch(&cache, None), "HF_HUB_OFFLINE");
 
     let server = serve(send_file);
@@ -120,7 +136,7 @@ fn an_unsupported_model_is_refused_before_its_weights_are_fetched() {
     let (cache, server) = (tempdir().unwrap(), serve(send_file));
     let refusal = Error::file(Path::new("config.json"), "unsupported");
     let outcome = hub(&cache, Some(&server.url)).fetch(&|_| Err(refusal.clone()), &mut |_| {});
-    assert_eq!((outcome, server.requests.lock().unwrap().len()), (Err(refusal), 1));
+    assert_eq!((outcome, server.requests.lock().unwrap().len()), (Err(refusal), 2));
 }
 
 #[test]
@@ -134,7 +150,7 @@ fn bad_answers_are_named() {
         ("200 OK\r\nX-Repo-Commit: ../up", "names no commit"),
         ("200 OK\r\nX-Repo-Commit: abc\r\nETag: \"../up\"", "without an ETag"),
     ] {
-        let server = serve(move |_, stream| respond(stream, head, 0, &[]));
+        let server = serve(move |_, reply| respond(reply, head, 0, &[]));
         assert_refused(fetch(&tempdir().unwrap(), Some(&server.url)), cause);
     }
 }
@@ -151,12 +167,12 @@ fn a_refused_connection_is_named() {
 #[test]
 fn a_server_that_stalls_is_given_up_on() {
     for (is_in_body, cause) in [(false, "timeout"), (true, "broke off after 1 bytes: timeout")] {
-        let server = serve(move |_, stream| {
+        let server = serve(move |_, reply| {
             if is_in_body {
-                respond(stream, "200 OK\r\nX-Repo-Commit: abc\r\nETag: \"tag\"", 9, b"{");
+                respond(reply, "200 OK\r\nX-Repo-Commit: abc\r\nETag: \"tag\"", 9, b"{");
             }
             // Until the client hangs up.
-            let _ = stream.read(&mut [0]);
+            let _ = reply.stream.read(&mut [0]);
         });
         assert_refused(fetch(&tempdir().unwrap(), Some(&server.url)), cause);
     }

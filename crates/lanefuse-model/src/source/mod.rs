@@ -7,6 +7,7 @@ mod rope_json;
 #[cfg(test)]
 mod tests;
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::checkpoint::Checkpoint;
@@ -32,17 +33,13 @@ pub fn open(model: &Path, progress: &mut dyn FnMut(Download)) -> Result<Opened> 
     if model.is_dir() {
         return folder::open(model);
     }
+    let is_missing = model.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound);
     match hub_name(model) {
         Some(name) => {
             let check_config = |snapshot: &Path| config_json::read(snapshot).map(drop);
             folder::open(&Hub::from_environment(name)?.fetch(&check_config, progress)?)
         }
-        None if model
-            .symlink_metadata()
-            .is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound) =>
-        {
-            Err(Error::file(model, "there is no such file or folder"))
-        }
+        None if is_missing => Err(Error::file(model, "there is no such file or folder")),
         None => gguf::open(model).in_file(model),
     }
 }

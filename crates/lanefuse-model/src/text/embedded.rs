@@ -1,10 +1,10 @@
 //! The byte-level BPE tokenizer in a GGUF file's metadata.
 //!
-//! `tokenizers` could run it, but would hold a third as much memory as a small model's weights.
+//! `tokenizers` could run it, but needs 20 MB for 50,000 tokens: a fifth of a small model's weights.
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tokenizers::NormalizedString;
 
@@ -104,7 +104,7 @@ fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
                 Some(1 | 6) => Kind::Merged,
                 Some(2..=4) => Kind::Added,
                 Some(0 | 5) => Kind::Unused,
-                _ => anyhow::bail!("the type {code} is unknown"),
+                _ => bail!("the type {code} is unknown"),
             });
             Ok(())
         })?;

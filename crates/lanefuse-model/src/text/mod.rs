@@ -11,9 +11,11 @@ mod tests;
 mod vocabulary;
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
+use serde::de::IgnoredAny;
 
 use self::chat::ChatTemplate;
 pub use self::chat::Message;
@@ -56,19 +58,17 @@ impl Tokenizer {
     /// that the tokenizer does not know has no text.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         match &self.engine {
-            Engine::Json(json) => {
-                json.decode(tokens, false).map_err(|it| Error::file(&self.path, it))
-            }
+            Engine::Json(json) => guarded(|| json.decode(tokens, false)).in_file(&self.path),
             Engine::Gguf(embedded) => Ok(embedded.decode(tokens)),
         }
     }
 
     fn tokenize(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
         match &self.engine {
-            Engine::Json(json) => match json.encode_fast(text, adds_special) {
-                Ok(encoding) => Ok(encoding.get_ids().into()),
-                Err(cause) => Err(Error::file(&self.path, cause)),
-            },
+            Engine::Json(json) => {
+                let encoding = guarded(|| json.encode_fast(text, adds_special));
+                Ok(encoding.in_file(&self.path)?.get_ids().into())
+            }
             Engine::Gguf(embedded) => Ok(embedded.encode(text, adds_special)),
         }
     }
@@ -91,14 +91,21 @@ impl Tokenizer {
 
 fn read_json(path: &Path) -> anyhow::Result<tokenizers::Tokenizer> {
     let text = read_text(path)?;
-    // `tokenizers` panics at some faults of syntax, such as a file that ends early.
-    serde_json::from_str::<serde::de::IgnoredAny>(&text)
-        .map_err(|cause| anyhow!("it is not valid JSON: {cause}"))?;
-    let mut tokenizer: tokenizers::Tokenizer =
-        text.parse().map_err(|cause| anyhow!("it is not a tokenizer: {cause}"))?;
-    // These are left over from training, and transformers turns them off too.
-    tokenizer.with_padding(None).with_truncation(None).map_err(|cause| anyhow!(cause))?;
-    Ok(tokenizer)
+    // `tokenizers` would panic at some faults of syntax, such as a file that ends early.
+    serde_json::from_str::<IgnoredAny>(&text).context("it is not valid JSON")?;
+    let parse = || {
+        let mut tokenizer: tokenizers::Tokenizer = text.parse()?;
+        // These are left over from training, and transformers turns them off too.
+        tokenizer.with_padding(None).with_truncation(None)?;
+        Ok(tokenizer)
+    };
+    guarded(parse).context("it is not a tokenizer")
+}
+
+/// `tokenizers` trusts the parts of its file to agree, and panics where they do not.
+fn guarded<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> anyhow::Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(call));
+    outcome.ok().context("its parts contradict each other")?.map_err(|cause| anyhow!(cause))
 }
 
 impl fmt::Debug for Tokenizer {
