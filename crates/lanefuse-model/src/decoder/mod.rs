@@ -27,6 +27,7 @@ impl Decoder {
         _is_fused: bool,
         _activations: Option<DType>,
     ) -> Result<Self> {
+        let _unused_until_then = (Checkpoint::matrix, Checkpoint::vector, Checkpoint::bias);
         Err(missing())
     }
 

@@ -84,9 +84,9 @@ fn receive(
     path: &Path,
     progress: &mut dyn FnMut(Download),
 ) -> Result<()> {
-    let mut body = remote.open()?;
+    let (mut body, total) = remote.open()?;
     let (mut output, mut chunk) = (create(path)?, vec![0; CHUNK_BYTES]);
-    let mut download = Download { file, done: 0, total: remote.length };
+    let mut download = Download { file, done: 0, total };
     loop {
         progress(download);
         let length = body.read(&mut chunk).with_context(|| {
@@ -98,7 +98,7 @@ fn receive(
         output.write_all(&chunk[..length]).with_context(|| cannot_write(path))?;
         download.done += length as u64;
     }
-    let (done, total) = (download.done, remote.length.unwrap_or(download.done));
+    let (done, total) = (download.done, total.unwrap_or(download.done));
     ensure!(done == total, "the download of {file} has {done} bytes, but the hub promised {total}");
     output.sync_all().with_context(|| cannot_write(path))
 }

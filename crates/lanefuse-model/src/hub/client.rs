@@ -28,7 +28,7 @@ pub struct Client {
 pub struct Remote<'a> {
     pub commit: Option<String>,
     pub etag: Option<String>,
-    pub length: Option<u64>,
+    length: Option<u64>,
     client: &'a Client,
     url: String,
 }
@@ -110,12 +110,12 @@ impl Client {
 }
 
 impl Remote<'_> {
-    pub fn open(&self) -> Result<impl Read> {
+    /// The content, and its length if either answer tells it.
+    pub fn open(&self) -> Result<(impl Read, Option<u64>)> {
         let response = self.client.request(Method::GET, &self.url)?;
-        Ok(response
-            .with_context(|| format!("{} has vanished", self.url))?
-            .into_body()
-            .into_reader())
+        let body = response.with_context(|| format!("{} has vanished", self.url))?.into_body();
+        let length = self.length.or(body.content_length());
+        Ok((body.into_reader(), length))
     }
 }
 
