@@ -1,11 +1,15 @@
 //! The ops. Each is one folder, and one line in the list below.
 
+pub(crate) mod activation;
 pub(crate) mod add;
+pub(crate) mod attention;
 pub(crate) mod common;
 pub(crate) mod erased;
 pub(crate) mod gated_rmsnorm_quant;
 pub(crate) mod mingru;
 pub(crate) mod moe_gate;
+pub(crate) mod norm;
+pub(crate) mod rope;
 pub(crate) mod sample;
 pub(crate) mod softmax_topk;
 pub(crate) mod topk_per_row;
@@ -13,10 +17,18 @@ pub(crate) mod topk_per_row;
 /// Every op.
 pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<add::Add>(),
+    erased::erase::<attention::AttentionOp>(),
+    erased::erase::<attention::DecodeOp>(),
+    erased::erase::<rope::CacheWriteOp>(),
     erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
+    erased::erase::<activation::Gelu>(),
+    erased::erase::<activation::Glu>(),
+    erased::erase::<norm::LayerNormOp>(),
     erased::erase::<mingru::ForwardOp>(),
     erased::erase::<mingru::BackwardOp>(),
     erased::erase::<moe_gate::MoeGateOp>(),
+    erased::erase::<norm::RmsNormOp>(),
+    erased::erase::<rope::RopeOp>(),
     erased::erase::<sample::SampleOp>(),
     erased::erase::<softmax_topk::SoftmaxTopK>(),
     erased::erase::<topk_per_row::TopKPerRowOp>(),

@@ -36,7 +36,7 @@ impl<J: Job> EntryPoint<J> {
     /// # Safety
     ///
     /// The processor must have the level, the job's memory must be valid, and `tasks` its own count.
-    pub(crate) unsafe fn run(self, job: &J, tasks: usize) {
+    pub(crate) unsafe fn run(&self, job: &J, tasks: usize) {
         // SAFETY: the caller vouches for the level and the job, and the pool for the two numbers.
         pool::for_each(tasks, &|task, thread| unsafe { self.0(job, task, thread) });
     }

@@ -77,6 +77,12 @@ impl<'a> Trial<'a> {
     pub(super) fn is_output(&self, slot: usize) -> bool {
         self.op.spec().tensors[slot].role == Role::Out
     }
+
+    /// The slot whose memory this one has when it is staged: its own, unless the case is in place.
+    fn home(&self, slot: usize) -> usize {
+        let replaced = self.op.spec().tensors[slot].replaces.first();
+        replaced.copied().filter(|_| self.case.is_in_place).unwrap_or(slot)
+    }
 }
 
 /// A trial's tensors on its device: contiguous, and repeated as the case says.
@@ -94,6 +100,8 @@ impl<'a> Staged<'a> {
         let slots = trial
             .layouts(&trial.plan(Some(Variant::<()>::BASELINE))?)
             .into_iter()
+            .enumerate()
+            .map(|(slot, layout)| layout.filter(|_| trial.home(slot) == slot))
             .zip(&trial.inputs);
         let tensors = slots.map(|(layout, input)| layout.map(|it| stage(it, input)).transpose());
         Ok(Self { trial, tensors: tensors.collect::<Result<_>>()? })
@@ -101,6 +109,9 @@ impl<'a> Staged<'a> {
 
     /// The bytes of the outputs, or of the inputs, that the floor counts.
     pub(super) fn bytes(&self, of_outputs: bool) -> usize {
+        if let Some(traffic) = self.trial.case.traffic {
+            return traffic[usize::from(of_outputs)];
+        }
         let slots =
             self.tensors.iter().enumerate().filter(|it| Some(it.0) != self.trial.case.avoidable);
         let chosen = slots.filter(|&(slot, _)| self.trial.is_output(slot) == of_outputs);
@@ -109,22 +120,19 @@ impl<'a> Staged<'a> {
 
     pub(super) fn run(&mut self, variant: &str) -> Result<()> {
         let trial = self.trial;
-        let args: Vec<_> = (self.tensors.iter_mut().enumerate())
-            .map(|(slot, tensor)| {
-                tensor
-                    .as_mut()
-                    .map(|it| if trial.is_output(slot) { Arg::write(it) } else { Arg::read(&*it) })
-            })
-            .collect();
+        let own: Vec<_> = self.tensors.iter_mut().map(|it| it.as_mut().map(Arg::write)).collect();
+        let args: Vec<_> = (0..own.len()).map(|slot| own[trial.home(slot)]).collect();
         trial.op.run_into(trial.request(Some(variant)), &args)
     }
 
     /// Runs a variant on poisoned outputs, and judges the first and the last repetition.
     pub(super) fn verify(&mut self, variant: &str) -> Result<Result<(), String>> {
         let trial = self.trial;
-        let outputs =
-            self.tensors.iter_mut().enumerate().filter(|&(slot, _)| trial.is_output(slot));
-        outputs.flat_map(|(_, tensor)| tensor).try_for_each(|tensor| tensor.tile(&[0x7b]))?;
+        let outputs = (0..self.tensors.len()).filter(|&slot| trial.is_output(slot));
+        for home in outputs.map(|slot| trial.home(slot)) {
+            let before = trial.inputs[home].as_ref().map_or(&[0x7b][..], HostTensor::bytes);
+            self.tensors[home].as_mut().map_or(Ok(()), |tensor| tensor.tile(before))?;
+        }
         self.run(variant)?;
         let Some(Repetition { distinct, rows, .. }) = trial.case.repetition else {
             return Ok((trial.judge)(&self.outputs(HostTensor::download)?));
@@ -144,9 +152,10 @@ impl<'a> Staged<'a> {
         &self,
         download: impl Fn(View<'_>) -> Result<HostTensor>,
     ) -> Result<Vec<Option<HostTensor>>> {
-        (self.tensors.iter().enumerate())
-            .map(|(slot, it)| {
-                it.as_ref()
+        (0..self.tensors.len())
+            .map(|slot| {
+                self.tensors[self.trial.home(slot)]
+                    .as_ref()
                     .filter(|_| self.trial.is_output(slot))
                     .map(|it| download(it.view()))
                     .transpose()

@@ -4,12 +4,13 @@ pub(crate) mod activation;
 pub(crate) mod cpu;
 pub(crate) mod fp8;
 pub(crate) mod gpu;
+pub(crate) mod heads;
 pub(crate) mod order;
 pub(crate) mod per_row;
 pub(crate) mod testing;
 pub(crate) mod weights;
 
-use crate::dispatch::Spec;
+use crate::dispatch::{Inputs, Spec};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
 
@@ -23,6 +24,22 @@ pub(crate) fn selectable_rows(spec: &Spec, slot: usize, layout: &Layout) -> Resu
         return Err(spec.wrong(spec.tensors[slot].name, expected, layout));
     }
     Ok((layout.row_count(), layout.row_len()))
+}
+
+/// Holds an input, if it is there, to the type and shape that the op's first tensor implies.
+pub(crate) fn expect(
+    spec: &Spec,
+    inputs: &Inputs<'_>,
+    slot: usize,
+    expected: Layout,
+) -> Result<()> {
+    match inputs.get(slot) {
+        Some(given) if (given.dtype(), given.shape()) != (expected.dtype(), expected.shape()) => {
+            let expected = format!("{expected}, since `{}` is {}", spec.tensors[0].name, inputs[0]);
+            Err(spec.wrong(spec.tensors[slot].name, expected, given))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The columns whose work pays for handing a task to another of the CPU's threads.

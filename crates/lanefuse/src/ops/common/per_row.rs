@@ -16,6 +16,22 @@ pub(crate) fn check(spec: &Spec, inputs: &Inputs<'_>, slot: usize, rows: &Layout
     }
 }
 
+/// Requires the input in `slot` to have a value for each of so many sequences, or one for all.
+pub(crate) fn check_each(
+    spec: &Spec,
+    inputs: &Inputs<'_>,
+    slot: usize,
+    batch: usize,
+) -> Result<()> {
+    match &inputs[slot] {
+        given if given.shape() == [batch] || given.len() == 1 => Ok(()),
+        given => {
+            let expected = format!("the shape [{batch}]: a value for each sequence");
+            Err(spec.wrong(spec.tensors[slot].name, expected, given))
+        }
+    }
+}
+
 /// Such a tensor as kernels read it. `PerRow` in `per_row.cuh` is its twin.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
@@ -26,10 +42,12 @@ pub(crate) struct PerRow {
 }
 
 impl PerRow {
+    pub(crate) const ABSENT: Self = Self { values: Rows::ABSENT, size: 0, is_signed: 0 };
+
     /// The tensor, if it was given, has passed [`check`] or has one axis.
     pub(crate) fn new(operands: &Operands, slot: usize) -> Self {
         let Some((address, layout)) = operands.get(slot) else {
-            return Self { values: Rows::ABSENT, size: 0, is_signed: 0 };
+            return Self::ABSENT;
         };
         let (size, is_signed) =
             (layout.dtype().size() as u32, (layout.dtype() != DType::U32).into());

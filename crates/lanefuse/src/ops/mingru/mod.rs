@@ -14,6 +14,7 @@ pub use api::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
 pub(crate) use backward::BackwardOp;
 pub(crate) use forward::ForwardOp;
 
+use super::common::expect;
 use crate::dispatch::{Feature, Inputs, Kind, Operands, OptionSpec, Options, Spec};
 use crate::dispatch::{TensorSpec, Value};
 use crate::error::Result;
@@ -142,17 +143,6 @@ impl Problem {
     /// Whether backward is given the state at the start of each tile of this many steps.
     fn has_checkpoints_for(&self, tile: usize) -> bool {
         self.steps <= tile || self.has_checkpoints && tile.is_multiple_of(self.interval)
-    }
-}
-
-/// Holds an input, if it is there, to the type and shape that `combined` implies.
-fn expect(spec: &Spec, inputs: &Inputs<'_>, slot: usize, expected: Layout) -> Result<()> {
-    match inputs.get(slot) {
-        Some(given) if (given.dtype(), given.shape()) != (expected.dtype(), expected.shape()) => {
-            let expected = format!("{expected}, since `combined` is {}", inputs[COMBINED]);
-            Err(spec.wrong(spec.tensors[slot].name, expected, given))
-        }
-        _ => Ok(()),
     }
 }
 

@@ -4,6 +4,9 @@ pub(crate) mod top_mass;
 
 use crate::backend::gpu::Source;
 
+/// The widest load or store.
+pub(crate) const VECTOR_BYTES: usize = 16;
+
 macro_rules! headers {
     ($($name:ident = $file:literal [$($included:ident),*];)*) => {$(
         pub(crate) static $name: Source =
@@ -15,10 +18,12 @@ headers! {
     ACTIVATION = "activation.cuh" [BASICS];
     BASICS = "basics.cuh" [];
     FP8 = "fp8.cuh" [BASICS];
+    HEADS = "heads.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];
     NETWORK = "network.cuh" [BASICS];
     ORDER = "order.cuh" [BASICS];
     PER_ROW = "per_row.cuh" [ROWS];
+    PIECE = "piece.cuh" [VECTORS];
     RANK = "rank.cuh" [SELECT];
     ROWS = "rows.cuh" [BASICS];
     RUNS = "runs.cuh" [BASICS];

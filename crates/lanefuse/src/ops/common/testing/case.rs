@@ -39,6 +39,10 @@ pub struct Case {
     pub(crate) omitted: Option<usize>,
     /// A tensor that the floor does not count, since another design could do without it.
     pub(crate) avoidable: Option<usize>,
+    /// The bytes that the floor counts as read and as written, if not those of whole tensors.
+    pub(crate) traffic: Option<[usize; 2]>,
+    /// Whether it is timed with each output in the place of the first input that it may replace.
+    pub(crate) is_in_place: bool,
     /// Whether equal calls must give equal bits.
     pub(crate) is_repeatable: bool,
 }
@@ -57,6 +61,8 @@ impl Case {
             repetition: None,
             omitted: None,
             avoidable: None,
+            traffic: None,
+            is_in_place: false,
             is_repeatable: true,
         }
     }
@@ -90,6 +96,15 @@ impl Case {
 
     pub(crate) fn avoidable(self, slot: usize) -> Self {
         Self { avoidable: Some(slot), ..self }
+    }
+
+    /// For an op that touches only a part of its tensors.
+    pub(crate) fn moving(self, read: usize, written: usize) -> Self {
+        Self { traffic: Some([read, written]), ..self }
+    }
+
+    pub(crate) fn in_place(self) -> Self {
+        Self { is_in_place: true, ..self }
     }
 
     /// For the options under which an op leaves the order of its outputs open.

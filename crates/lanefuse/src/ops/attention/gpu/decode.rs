@@ -1,0 +1,119 @@
+//! How `attention_decode` is launched. The lengths are only on the device, so each tile of heads gets
+//! as many blocks as the GPU can hold at once, and the kernel decides which of them it needs.
+
+use super::{BASELINE_KERNELS, COMMON, LONG_HEAD, Params, baseline, has_regular_heads, kernel_for};
+use crate::backend::DeviceInfo;
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::attention::Problem;
+use crate::tensor::ScratchSize;
+
+// These mirror the kernels.
+const TILE_HEADS: usize = 4;
+const PARTIAL_BYTES: usize = (LONG_HEAD + 4) * size_of::<f32>();
+
+/// Registers allow no more.
+const THREADS_PER_UNIT: u32 = 512;
+const NARROW_THREADS: u32 = 128;
+/// The last block would take longer to merge more parts than they save.
+const MAX_SLOTS: usize = 64;
+/// No part is shorter.
+const LEAST_PART_KEYS: usize = 8;
+
+static SOURCE: Source =
+    Source { name: "attention_decode.cuh", text: include_str!("decode.cuh"), includes: &[&COMMON] };
+
+const fn family(threads: u32, arguments: &'static str) -> [Kernel; 3] {
+    Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", threads)
+        .blocks_per_unit(THREADS_PER_UNIT / threads)
+        .arguments(arguments)
+        .for_each_float()
+}
+
+static SHORT_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "64, 512");
+static LONG_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "128, 512");
+static SHORT_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "64, 128");
+static LONG_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "128, 128");
+
+macro_rules! variant {
+    ($name:literal, $about:literal, $short:ident, $long:ident) => {
+        // SAFETY: only the dispatcher launches a variant, on a problem that it accepts.
+        Variant::gpu($name, $about, &$long, |problem, operands, launcher| unsafe {
+            launch(kernel_for(problem, [&$short, &$long]), problem, operands, launcher)
+        })
+        .borrowing(const { &[&$short, &BASELINE_KERNELS] })
+        .accepting(accepts)
+        .with_scratch(scratch)
+        .synchronising()
+    };
+}
+
+pub(crate) const WIDE: Variant<Problem> =
+    variant!("wide", "Blocks of 512; for few sequences", SHORT_WIDE_KERNELS, LONG_WIDE_KERNELS);
+pub(crate) const NARROW: Variant<Problem> =
+    variant!("narrow", "Blocks of 128; for many", SHORT_NARROW_KERNELS, LONG_NARROW_KERNELS);
+
+fn accepts(problem: &Problem) -> Result<(), &'static str> {
+    match tiles(problem) <= gpu::MAX_BLOCKS {
+        true => has_regular_heads(problem),
+        false => Err("at most 2^21 heads in all sequences"),
+    }
+}
+
+/// A tile is up to four query heads of one sequence that share their keys.
+pub(crate) fn tiles(problem: &Problem) -> usize {
+    problem.batch * problem.kv_heads * problem.group.div_ceil(TILE_HEADS)
+}
+
+fn resident_blocks(device: &DeviceInfo, threads: u32) -> usize {
+    device.units * (THREADS_PER_UNIT / threads) as usize
+}
+
+/// Keys are only split among blocks that are all resident, so this is enough for any problem.
+fn scratch(_: &Problem, device: &DeviceInfo) -> ScratchSize {
+    let blocks = resident_blocks(device, NARROW_THREADS);
+    ScratchSize { bytes: blocks * TILE_HEADS * PARTIAL_BYTES, counters: blocks }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct DecodeParams {
+    common: Params,
+    partials: usize,
+    counters: usize,
+    /// The tiles that share a head of keys.
+    group_tiles: u32,
+    /// The blocks that each tile has.
+    slots: u32,
+}
+
+// SAFETY: the kernel's struct has these fields in this order, the first as its base.
+unsafe impl gpu::Params for DecodeParams {
+    const NAME: &'static str = "attention::DecodeParams";
+}
+
+unsafe fn launch(
+    kernel: &'static Kernel,
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let useful = (problem.keys / LEAST_PART_KEYS).clamp(TILE_HEADS, MAX_SLOTS);
+    let slots =
+        (resident_blocks(operands.device, kernel.threads) / tiles(problem)).clamp(1, useful);
+    let params = DecodeParams {
+        common: Params::new(problem, operands),
+        partials: operands.scratch.address,
+        counters: operands.scratch.counters,
+        group_tiles: problem.group.div_ceil(TILE_HEADS) as u32,
+        slots: slots as u32,
+    };
+    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
+    unsafe {
+        match params.common.is_aligned() {
+            true => launcher.launch(kernel, tiles(problem) * slots, &params),
+            false => baseline(problem, operands, launcher),
+        }
+    }
+}

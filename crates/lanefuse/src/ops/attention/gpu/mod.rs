@@ -1,0 +1,117 @@
+//! How the ops are launched on a GPU of either vendor.
+
+pub(super) mod decode;
+
+use super::{Problem, Tensors};
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+
+// These mirror the constants in the kernels.
+const THREADS: usize = 128;
+const TILE_ROWS: usize = 32;
+const MAX_WAVE: usize = 64;
+/// The tuned kernels are built for heads of these two sizes, and pad others.
+const SHORT_HEAD: usize = 64;
+const LONG_HEAD: usize = 128;
+
+static COMMON: Source = Source {
+    name: "attention.cuh",
+    text: include_str!("attention.cuh"),
+    includes: &[&common::HEADS, &common::PER_ROW, &common::PIECE],
+};
+static TILE_SOURCE: Source =
+    Source { name: "attention_tiles.cuh", text: include_str!("tiles.cuh"), includes: &[&COMMON] };
+
+const TILE_KERNEL: Kernel =
+    Kernel::new::<Params>(&TILE_SOURCE, "attention::tiles", THREADS as u32).blocks_per_unit(3);
+static SHORT_TILE_KERNELS: [Kernel; 3] = TILE_KERNEL.arguments("64").for_each_float();
+static LONG_TILE_KERNELS: [Kernel; 3] = TILE_KERNEL.arguments("128").for_each_float();
+static BASELINE_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&COMMON, "attention::baseline", THREADS as u32).for_each_float();
+
+pub(super) const TILES: Variant<Problem> = Variant::gpu(
+    "tiles",
+    "A block takes 32 queries through tiles of keys",
+    &LONG_TILE_KERNELS,
+    tiles,
+)
+.borrowing(const { &[&SHORT_TILE_KERNELS, &BASELINE_KERNELS] })
+.accepting(has_regular_heads);
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "A wave takes a query; any head", &BASELINE_KERNELS, baseline);
+
+fn has_regular_heads(problem: &Problem) -> Result<(), &'static str> {
+    match problem.head_len <= LONG_HEAD && problem.head_len.is_multiple_of(8) {
+        true => Ok(()),
+        false => Err("heads of a multiple of 8 elements, up to 128"),
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    tensors: Tensors,
+    batch: u32,
+    queries: u32,
+    keys: u32,
+    kv_heads: u32,
+    group: u32,
+    head_len: u32,
+    is_causal: u32,
+    scale_log2: f32,
+}
+
+// SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "attention::Params";
+}
+
+impl Params {
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        Self {
+            tensors: Tensors::new(problem, operands),
+            batch: problem.batch as u32,
+            queries: problem.queries as u32,
+            keys: problem.keys as u32,
+            kv_heads: problem.kv_heads as u32,
+            group: problem.group as u32,
+            head_len: problem.head_len as u32,
+            is_causal: problem.is_causal.into(),
+            scale_log2: problem.scale_log2(),
+        }
+    }
+
+    /// Whether the inputs' heads start at whole vectors. If not, the baseline's kernel runs.
+    fn is_aligned(&self) -> bool {
+        let Tensors { q, k, v, .. } = &self.tensors;
+        [q, k, v].iter().all(|it| it.is_aligned(VECTOR_BYTES))
+    }
+}
+
+/// The member of two families, for short heads and for long ones, that a problem needs.
+fn kernel_for(problem: &Problem, [short, long]: [&'static [Kernel]; 2]) -> &'static Kernel {
+    Kernel::for_dtype(if problem.head_len <= SHORT_HEAD { short } else { long }, problem.dtype)
+}
+
+unsafe fn tiles(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let params = Params::new(problem, operands);
+    let kernel = kernel_for(problem, [&SHORT_TILE_KERNELS, &LONG_TILE_KERNELS]);
+    let blocks = problem.batch * problem.kv_heads * problem.group_rows().div_ceil(TILE_ROWS);
+    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
+    unsafe {
+        match params.is_aligned() {
+            true => launcher.launch(kernel, blocks, &params),
+            false => baseline(problem, operands, launcher),
+        }
+    }
+}
+
+unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&BASELINE_KERNELS, problem.dtype);
+    let blocks = (problem.batch * problem.queries * problem.heads()).div_ceil(THREADS / MAX_WAVE);
+    // SAFETY: the operands are valid for the problem.
+    unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
+}

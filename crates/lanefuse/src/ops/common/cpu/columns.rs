@@ -1,0 +1,77 @@
+//! Rows of any length as vectors, through pointers, since an output may be an input.
+
+use crate::simd::{Float, Simd};
+
+/// The columns that one vector holds. Only the last of a row may have fewer than there are lanes.
+#[derive(Clone, Copy)]
+pub(crate) struct Columns<S> {
+    simd: S,
+    start: usize,
+    len: usize,
+}
+
+impl<S: Simd> Columns<S> {
+    /// Visits each vector of a row of `len` elements.
+    #[inline(always)]
+    pub(crate) fn for_each(simd: S, len: usize, mut visit: impl FnMut(Self)) {
+        for index in 0..len / S::LANES {
+            visit(Self { simd, start: index * S::LANES, len: S::LANES });
+        }
+        let left = len % S::LANES;
+        if left > 0 {
+            visit(Self { simd, start: len - left, len: left });
+        }
+    }
+
+    /// Any other lanes are zero.
+    ///
+    /// # Safety
+    ///
+    /// `row` must be valid for reading these columns.
+    #[inline(always)]
+    pub(crate) unsafe fn load<T: Float>(self, row: *const T) -> S::Vector {
+        // SAFETY: the caller vouches for the columns.
+        unsafe {
+            match self.len == S::LANES {
+                true => self.simd.load(row.add(self.start)),
+                false => self.simd.load_part(row.add(self.start), self.len, T::from_f32(0.0)),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `row` must be valid for writing these columns.
+    #[inline(always)]
+    pub(crate) unsafe fn store<T: Float>(self, row: *mut T, vector: S::Vector) {
+        // SAFETY: the caller vouches for the columns.
+        unsafe {
+            match self.len == S::LANES {
+                true => self.simd.store(row.add(self.start), vector),
+                false => self.simd.store_part(row.add(self.start), self.len, vector),
+            }
+        }
+    }
+}
+
+/// Copies `len` elements times `factor` to another type.
+///
+/// # Safety
+///
+/// Both rows must be valid for that many.
+#[inline(always)]
+pub(crate) unsafe fn convert<S: Simd, A: Float, B: Float>(
+    simd: S,
+    from: *const A,
+    to: *mut B,
+    len: usize,
+    factor: f32,
+) {
+    Columns::for_each(
+        simd,
+        len,
+        #[inline(always)]
+        // SAFETY: the caller vouches for the rows.
+        |at| unsafe { at.store(to, at.load(from) * simd.splat(factor)) },
+    );
+}

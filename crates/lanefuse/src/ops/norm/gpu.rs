@@ -1,0 +1,98 @@
+//! How the ops are launched on a GPU of either vendor.
+
+use super::{Problem, Tensors};
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+
+static SOURCE: Source = Source {
+    name: "norm.cuh",
+    text: include_str!("kernel.cuh"),
+    includes: &[&common::PIECE, &common::ROWS],
+};
+
+const fn family(function: &'static str, threads: u32, blocks_per_unit: u32) -> [Kernel; 3] {
+    Kernel::new::<Params>(&SOURCE, function, threads)
+        .blocks_per_unit(blocks_per_unit)
+        .for_each_float()
+}
+
+// The threads, the rows in a block and the limits on columns mirror the kernels' own.
+static WAVE_KERNELS: [Kernel; 3] = family("norm::wave", 128, 6);
+static BLOCK_KERNELS: [Kernel; 3] = family("norm::block", 128, 6);
+static WIDE_KERNELS: [Kernel; 3] = family("norm::wide", 512, 1);
+static BASELINE_KERNELS: [Kernel; 3] = family("norm::baseline", 256, 1);
+
+macro_rules! in_registers {
+    ($name:literal, $about:literal, $kernels:ident, rows: $rows:literal, most: $most:literal) => {
+        // SAFETY: only the dispatcher launches a variant, on a problem that it accepts.
+        Variant::gpu($name, $about, &$kernels, |problem, operands, launcher| unsafe {
+            launch(&$kernels, $rows, problem, operands, launcher)
+        })
+        .borrowing(const { &[&BASELINE_KERNELS] })
+        .accepting(|it| match it.columns <= $most && it.columns.is_multiple_of(8) {
+            true => Ok(()),
+            false => Err(concat!("rows of a multiple of 8 elements, up to ", $most)),
+        })
+    };
+}
+
+pub(super) const WAVE: Variant<Problem> =
+    in_registers!("wave", "32 lanes hold a row in registers", WAVE_KERNELS, rows: 4, most: 1024);
+pub(super) const BLOCK: Variant<Problem> =
+    in_registers!("block", "128 threads hold a row", BLOCK_KERNELS, rows: 1, most: 4096);
+pub(super) const WIDE: Variant<Problem> = in_registers!("wide", "512 threads hold a row and its weights", WIDE_KERNELS, rows: 1, most: 8192);
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "A block takes a row, in passes", &BASELINE_KERNELS, baseline);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    tensors: Tensors,
+    first_row: u32,
+    rows: u32,
+    columns: u32,
+    is_centred: u32,
+    inverse_columns: f32,
+    eps: f32,
+}
+
+// SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "norm::Params";
+}
+
+unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch(&BASELINE_KERNELS, 1, problem, operands, launcher) }
+}
+
+/// Rows that do not start at whole vectors get the baseline's kernel.
+unsafe fn launch(
+    family: &'static [Kernel],
+    block_rows: usize,
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let tensors = Tensors::new(problem, operands);
+    let Tensors { x, residual, y, sum, weight, bias, .. } = &tensors;
+    let is_aligned = [x, residual, y, sum].iter().all(|it| it.is_aligned(VECTOR_BYTES))
+        && (weight.address | bias.address).is_multiple_of(VECTOR_BYTES);
+    let (family, block_rows) =
+        if is_aligned { (family, block_rows) } else { (&BASELINE_KERNELS[..], 1) };
+    let params = |first_block| Params {
+        tensors,
+        first_row: first_block * block_rows as u32,
+        rows: problem.rows as u32,
+        columns: problem.columns as u32,
+        is_centred: problem.is_centred.into(),
+        inverse_columns: (problem.columns as f32).recip(),
+        eps: problem.eps,
+    };
+    let kernel = Kernel::for_dtype(family, problem.dtype);
+    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
+    unsafe { launcher.launch_rows(kernel, problem.rows.div_ceil(block_rows), params) }
+}

@@ -1,0 +1,256 @@
+// rms_norm and layer_norm. In the tuned kernels a team of threads holds a row in registers from
+// load to store, so memory bandwidth bounds many rows, and one trip to memory a few. An output may
+// be an input: a thread reads each of its elements before it writes that one.
+#pragma once
+
+#include "piece.cuh"
+#include "rows.cuh"
+
+namespace lf::norm {
+
+struct Parameter {
+    const u8* address;
+    u64 element_bytes;
+
+    LF_DEVICE bool is_f32() const { return element_bytes == sizeof(f32); }
+
+    // Zero if there is no such tensor.
+    template <class T>
+    LF_DEVICE f32 at(u32 column) const {
+        if (address == nullptr) return 0;
+        return is_f32() ? reinterpret_cast<const f32*>(address)[column]
+                        : to_f32(reinterpret_cast<const T*>(address)[column]);
+    }
+};
+
+// The host's structs document the fields.
+struct Params {
+    Rows x;
+    Rows residual;
+    Rows y;
+    Rows sum;
+    Rows rstd;
+    Rows mean;
+    Parameter weight;
+    Parameter bias;
+    u32 first_row;
+    u32 rows;
+    u32 columns;
+    u32 is_centred;
+    f32 inverse_columns;
+    f32 eps;
+};
+
+// The threads that share a row: 32 lanes, or else the whole block.
+template <u32 SIZE>
+struct Team {
+    static constexpr u32 WAVES = (SIZE + WAVE - 1) / WAVE;
+
+    // Each SUM has its own shared memory, so one barrier is enough for each.
+    template <u32 SUM, u32 COUNT>
+    static LF_DEVICE void total(f32 (&terms)[COUNT]) {
+        LF_UNROLL
+        for (f32& term : terms) term = wave_sum<(SIZE < WAVE ? SIZE : WAVE)>(term);
+        if constexpr (WAVES > 1) {
+            LF_SHARED f32 of_waves[COUNT][WAVES];
+            LF_UNROLL
+            for (u32 at = 0; at < COUNT; ++at) {
+                if (lane_index() == 0) of_waves[at][wave_index()] = terms[at];
+            }
+            block_sync();
+            LF_UNROLL
+            for (u32 at = 0; at < COUNT; ++at) {
+                terms[at] = wave_sum<WAVES>(of_waves[at][lane_index() % WAVES]);
+            }
+        }
+    }
+};
+
+// The mean is kept in two parts, since one f32 is too coarse where it dwarfs the spread.
+struct Statistics {
+    f32 centre = 0;
+    f32 drift = 0;
+    f32 rstd;
+
+    // `for_each(visit)` shows `visit` this thread's elements of the row.
+    template <class Sum, u32 TEAM, class ForEach>
+    LF_DEVICE void measure(const Params& p, ForEach for_each) {
+        Sum first, second;
+        if (p.is_centred) {
+            Sum plain;
+            for_each([&](f32 x) { plain.add(x); });
+            f32 total[] = {plain.total};
+            Team<TEAM>::template total<0>(total);
+            centre = rounded_product(total[0], p.inverse_columns);
+        }
+        for_each([&](f32 x) {
+            first.add(x - centre);
+            second.add((x - centre) * (x - centre));
+        });
+        f32 totals[] = {first.total, second.total};
+        Team<TEAM>::template total<1>(totals);
+        if (p.is_centred) drift = totals[0] * p.inverse_columns;
+        rstd = fast_rsqrt(magnitude(totals[1] * p.inverse_columns - drift * drift) + p.eps);
+    }
+
+    LF_DEVICE f32 normalize(f32 x, f32 weight, f32 bias) const {
+        return mul_add((x - centre - drift) * rstd, weight, bias);
+    }
+
+    LF_DEVICE void store(const Params& p, u32 row) const {
+        if (p.rstd.is_present()) *p.rstd.start<f32>(row) = rstd;
+        if (p.mean.is_present()) *p.mean.start<f32>(row) = centre + drift;
+    }
+};
+
+struct PlainSum {
+    f32 total = 0;
+
+    LF_DEVICE void add(f32 term) { total += term; }
+};
+
+// A piece's columns of a parameter, which may be twice as wide as T. Zeros if there is none.
+template <class T>
+struct ParameterPiece {
+    Bytes16 first = {};
+    Bytes16 second = {};
+
+    LF_DEVICE void load(const Parameter& from, u32 column) {
+        if (from.address == nullptr) return;
+        const Bytes16* start =
+            reinterpret_cast<const Bytes16*>(from.address + column * u32(from.element_bytes));
+        first = start[0];
+        if (sizeof(T) < sizeof(f32) && from.is_f32()) second = start[1];
+    }
+
+    LF_DEVICE void widen(const Parameter& from, f32 (&values)[PER_VECTOR<T>]) const {
+        if (from.is_f32()) {
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T>; ++at) {
+                values[at] = at < 4 ? element<f32>(first, at % 4) : element<f32>(second, at % 4);
+            }
+        } else {
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T>; ++at) values[at] = element<T>(first, at);
+        }
+    }
+};
+
+// Parameters that are loaded EARLY cost registers, but no second trip to memory.
+template <class T, u32 THREADS, u32 TEAM, u32 PER_THREAD, bool EARLY>
+LF_DEVICE void row_in_registers(const Params& p) {
+    constexpr u32 WIDTH = PER_VECTOR<T>, PIECES = PER_THREAD / WIDTH;
+    const u32 wanted = p.first_row + block_index() * (THREADS / TEAM) + thread_index() / TEAM;
+    // A team with no row has no columns, but still takes part in its wave's sums.
+    const u32 row = smaller(wanted, p.rows - 1), columns = row == wanted ? p.columns : 0;
+    const u32 member = thread_index() % TEAM;
+    const auto for_each_piece = [&](auto visit) {
+        LF_UNROLL
+        for (u32 piece = 0; piece < PIECES; ++piece) {
+            const u32 column = (piece * TEAM + member) * WIDTH;
+            if (column < columns) visit(piece, column);
+        }
+    };
+
+    Piece<T> x[PIECES] = {};
+    const T* x_row = p.x.start<const T>(row);
+    for_each_piece([&](u32 piece, u32 column) { x[piece] = Piece<T>::load(x_row + column); });
+    ParameterPiece<T> weights[PIECES], biases[PIECES];
+    const auto load_parameters = [&](u32 piece, u32 column) {
+        weights[piece].load(p.weight, column);
+        biases[piece].load(p.bias, column);
+    };
+    if constexpr (EARLY) for_each_piece(load_parameters);
+
+    if (p.residual.is_present()) {
+        Piece<T> residual[PIECES] = {};
+        const T* from = p.residual.start<const T>(row);
+        for_each_piece([&](u32 piece, u32 at) { residual[piece] = Piece<T>::load(from + at); });
+        T* sum_row = p.sum.start<T>(row);
+        for_each_piece([&](u32 piece, u32 column) {
+            f32 sums[WIDTH];
+            LF_UNROLL
+            for (u32 at = 0; at < WIDTH; ++at) sums[at] = x[piece][at] + residual[piece][at];
+            x[piece] = Piece<T>::of(sums);
+            if (p.sum.is_present()) x[piece].store(sum_row + column);
+        });
+    }
+
+    Statistics statistics;
+    statistics.measure<PlainSum, TEAM>(p, [&](auto visit) {
+        for_each_piece([&](u32 piece, u32) {
+            LF_UNROLL
+            for (u32 at = 0; at < WIDTH; ++at) visit(x[piece][at]);
+        });
+    });
+
+    T* y_row = p.y.start<T>(row);
+    for_each_piece([&](u32 piece, u32 column) {
+        if constexpr (!EARLY) load_parameters(piece, column);
+        f32 weight[WIDTH], bias[WIDTH], y[WIDTH];
+        weights[piece].widen(p.weight, weight);
+        biases[piece].widen(p.bias, bias);
+        LF_UNROLL
+        for (u32 at = 0; at < WIDTH; ++at) {
+            y[at] = statistics.normalize(x[piece][at], weight[at], bias[at]);
+        }
+        Piece<T>::of(y).store(y_row + column);
+    });
+    if (member == 0 && row == wanted) statistics.store(p, row);
+}
+
+template <class T>
+LF_DEVICE void wave(const Params& p) {
+    row_in_registers<T, /*THREADS=*/128, /*TEAM=*/32, /*PER_THREAD=*/32, /*EARLY=*/false>(p);
+}
+
+template <class T>
+LF_DEVICE void block(const Params& p) {
+    row_in_registers<T, /*THREADS=*/128, /*TEAM=*/128, /*PER_THREAD=*/32, /*EARLY=*/false>(p);
+}
+
+template <class T>
+LF_DEVICE void wide(const Params& p) {
+    row_in_registers<T, /*THREADS=*/512, /*TEAM=*/512, /*PER_THREAD=*/16, /*EARLY=*/true>(p);
+}
+
+// Kahan's sum would turn an infinite term into NaN. Two levels keep a long row's precision too.
+struct StagedSum {
+    static constexpr u32 STRETCH = 64;
+    f32 total = 0;
+    f32 settled = 0;
+    f32 recent = 0;
+    u32 count = 0;
+
+    LF_DEVICE void add(f32 term) {
+        recent += term;
+        total = settled + recent;
+        if (++count % STRETCH == 0) settled = total, recent = 0;
+    }
+};
+
+template <class T>
+LF_DEVICE void baseline(const Params& p) {
+    constexpr u32 THREADS = 256;
+    const u32 row = p.first_row + block_index();
+    const T *x = p.x.start<const T>(row), *residual = p.residual.start<const T>(row);
+    const auto value = [&](u32 at) {
+        return p.residual.is_present() ? from_f32<T>(to_f32(x[at]) + to_f32(residual[at])) : x[at];
+    };
+
+    Statistics statistics;
+    statistics.measure<StagedSum, THREADS>(p, [&](auto visit) {
+        for (u32 at = thread_index(); at < p.columns; at += THREADS) visit(to_f32(value(at)));
+    });
+
+    T *y = p.y.start<T>(row), *sum = p.sum.start<T>(row);
+    for (u32 at = thread_index(); at < p.columns; at += THREADS) {
+        const T own = value(at);
+        if (p.sum.is_present()) sum[at] = own;
+        y[at] =
+            from_f32<T>(statistics.normalize(to_f32(own), p.weight.at<T>(at), p.bias.at<T>(at)));
+    }
+    if (thread_index() == 0) statistics.store(p, row);
+}
+
+}  // namespace lf::norm

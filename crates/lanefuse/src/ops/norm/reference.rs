@@ -1,0 +1,16 @@
+//! The ops' definition, in plain f64.
+
+use super::Problem;
+
+/// A row's mean, which is 0 unless it is centred, and what its deviations are scaled by.
+pub(super) fn statistics(problem: &Problem, row: &[f64]) -> (f64, f64) {
+    let len = row.len() as f64;
+    let mean = if problem.is_centred { row.iter().sum::<f64>() / len } else { 0.0 };
+    let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len;
+    let rstd = (variance + f64::from(problem.eps)).sqrt().recip();
+    (if mean.is_finite() { mean } else { f64::NAN }, rstd)
+}
+
+pub(super) fn normalize(x: f64, (mean, rstd): (f64, f64), weight: f64, bias: f64) -> f64 {
+    (x - mean) * rstd * weight + bias
+}
