@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanefuse::{
-    Add, DType, Device, GatedRmsNormQuant, MinGru, MoeGate, Result, Sample, SoftmaxTopK, Tensor,
+    Add, Attention, AttentionDecode, CacheWrite, DType, Device, GatedRmsNormQuant, Gelu, GeluKind,
+    Glu, GluKind, LayerNorm, MinGru, MoeGate, Result, RmsNorm, Rope, Sample, SoftmaxTopK, Tensor,
     TopKPerRow,
 };
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
@@ -75,6 +76,7 @@ fn repeated_calls(device: &Device) -> Result<()> {
     let call = || op.run_into(&logits, &logits, &weight, &mut q, &mut scales);
     assert_eq!(allocations_when_repeated(call)?, 0, "gated_rmsnorm_quant");
     recurrences(device)?;
+    transformer_ops(device)?;
     device.synchronize()
 }
 
@@ -88,6 +90,28 @@ fn recurrences(device: &Device) -> Result<()> {
     let backward = MinGru::new().backward();
     let call = || backward.run_into(&combined, &y, Some(gradient.view_mut()), None, None);
     assert_eq!(allocations_when_repeated(call)?, 0, "mingru_backward");
+    Ok(())
+}
+
+fn transformer_ops(device: &Device) -> Result<()> {
+    let zeros = |shape: &[usize]| Tensor::zeros(device, DType::F32, shape);
+    let (new, mut x) = (zeros(&[1, 1, 2, 16])?, zeros(&[1, 1, 2, 16])?);
+    let (mut keys, mut values) = (zeros(&[1, 300, 2, 16])?, zeros(&[1, 300, 2, 16])?);
+    let (weight, inv_freq) = (zeros(&[16])?, zeros(&[8])?);
+    let (place, rope) = (Tensor::from_slice(device, &[299], [1])?, Rope::new(&inv_freq));
+    let calls = || {
+        RmsNorm::new().run_in_place(&mut x, &weight, None)?;
+        LayerNorm::new().bias(&weight).residual(&new).run_in_place(&mut x, &weight, None)?;
+        Gelu::new(GeluKind::Tanh).run_in_place(&mut x)?;
+        Glu::new(GluKind::SwiGlu).run_in_place(&mut x, &new)?;
+        rope.run_in_place(&mut x, &place)?;
+        let write = CacheWrite::new().rope(&rope);
+        write.run_in_place(&new, &new, &place, &mut keys, &mut values, Some(x.view_mut()))?;
+        Attention::new().causal(true).run_into(&new, &keys, &values, &mut x, None)?;
+        let (q, out) = (new.view().reshape([1, 2, 16])?, x.view_mut().reshape([1, 2, 16])?);
+        AttentionDecode::new().run_into(q, &keys, &values, &place, out)
+    };
+    assert_eq!(allocations_when_repeated(calls)?, 0, "the transformer ops");
     Ok(())
 }
 

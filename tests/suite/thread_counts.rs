@@ -6,7 +6,8 @@ use std::process::Command;
 
 use lanefuse::internals::Rng;
 use lanefuse::{
-    Add, Device, GatedRmsNormQuant, MinGru, MoeGate, Sample, SoftmaxTopK, Tensor, TopKPerRow,
+    Add, Attention, AttentionDecode, CacheWrite, Device, GatedRmsNormQuant, Gelu, GeluKind, Glu,
+    GluKind, LayerNorm, MinGru, MoeGate, RmsNorm, Rope, Sample, SoftmaxTopK, Tensor, TopKPerRow,
 };
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
@@ -38,7 +39,7 @@ fn main() -> Result<(), lanefuse::Error> {
 
 fn threads_agree(backend: &str) -> Result<(), Failed> {
     let alone = digests(backend, 1)?;
-    assert_eq!(alone.lines().count(), PROBLEMS.len());
+    assert_eq!(alone.lines().count(), PROBLEMS.len() + 1);
     for threads in [2, 3, 7, 32] {
         assert_eq!(digests(backend, threads)?, alone, "with {threads} threads");
     }
@@ -81,5 +82,35 @@ fn print_digests(device: &Device) -> Result<(), lanefuse::Error> {
         }
         println!("{rows}x{columns} k={k}: {:x}", digest.finish());
     }
+    print_transformer_digest(device)
+}
+
+/// Each op feeds the next, and has work for many tasks.
+fn print_transformer_digest(device: &Device) -> Result<(), lanefuse::Error> {
+    const TOKENS: usize = 700;
+    let mut rng = Rng::new(2);
+    let mut random = |shape: &[usize]| {
+        let values: Vec<_> = (0..shape.iter().product()).map(|_| rng.normal()).collect();
+        Tensor::from_slice(device, &values, shape)
+    };
+    let (x, weight, inv_freq) = (random(&[1, TOKENS, 3, 40])?, random(&[40])?, random(&[16])?);
+    let integers = |values: &[i32]| Tensor::from_slice(device, values, [values.len()]);
+    let rope = Rope::new(&inv_freq);
+
+    let k = LayerNorm::new().run(&x, &weight)?.y;
+    let v = Glu::new(GluKind::SwiGlu).run(&k, &Gelu::new(GeluKind::Exact).run(&x)?)?;
+    let q = RmsNorm::new().residual(&x).run(&v, &weight)?.y;
+    let q = rope.run(&q, &integers(&Vec::from_iter(0..TOKENS as i32))?)?;
+    let caches = CacheWrite::new().rope(&rope).run(&k, &v, &integers(&[5])?, &x, &x, None)?;
+    let (keys, values) = (&caches.k_cache, &caches.v_cache);
+    let prompt = Attention::new().causal(true).run(&q, keys, values)?.out;
+    let last = prompt.view().narrow(1, TOKENS - 1..)?.reshape([1, 3, 40])?;
+    let step = AttentionDecode::new().run(last, keys, values, &integers(&[690])?)?;
+
+    let mut digest = DefaultHasher::new();
+    for floats in [prompt, step] {
+        floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
+    }
+    println!("transformer: {:x}", digest.finish());
     Ok(())
 }

@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from harness import Problem, Setup
-from ops import add, gated_rmsnorm_quant, mingru, moe_gate, sample, softmax_topk, topk_per_row
+from ops import (
+    activation,
+    add,
+    attention,
+    gated_rmsnorm_quant,
+    mingru,
+    moe_gate,
+    norm,
+    rope,
+    sample,
+    softmax_topk,
+    topk_per_row,
+)
 
 OPS: dict[str, Callable[[Setup], Iterator[Problem]]] = {
     "softmax-topk": softmax_topk.problems,
@@ -15,4 +27,12 @@ OPS: dict[str, Callable[[Setup], Iterator[Problem]]] = {
     "mingru": partial(mingru.problems, has_backward=False),
     "mingru+mingru-backward": partial(mingru.problems, has_backward=True),
     "add": add.problems,
+    "rms-norm": partial(norm.problems, is_centred=False),
+    "layer-norm": partial(norm.problems, is_centred=True),
+    "gelu": activation.gelu_problems,
+    "glu": activation.glu_problems,
+    "rope": rope.rope_problems,
+    "cache-write": rope.write_problems,
+    "attention": attention.attention_problems,
+    "attention-decode": attention.decode_problems,
 }

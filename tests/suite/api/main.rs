@@ -7,15 +7,19 @@ macro_rules! tests {
     };
 }
 
+mod activation;
 mod answers;
+mod attention;
 mod errors;
 mod foreign;
 mod gated_rmsnorm_quant;
 mod graphs;
 mod mingru;
 mod moe_gate;
+mod norm;
 mod plans;
 mod properties;
+mod rope;
 mod sample;
 mod scratch;
 mod streams;
@@ -37,6 +41,10 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, moe_gate::TESTS),
     (ALL, gated_rmsnorm_quant::TESTS),
     (ALL, mingru::TESTS),
+    (ALL, norm::TESTS),
+    (ALL, activation::TESTS),
+    (ALL, rope::TESTS),
+    (ALL, attention::TESTS),
     (ALL, views::TESTS),
     (CPU, views::CPU_TESTS),
     (GPUS, views::GPU_TESTS),

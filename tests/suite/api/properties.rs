@@ -15,6 +15,10 @@ pub const TESTS: crate::Tests = tests![
     moe_gate_meets_its_reference,
     gated_rmsnorm_quant_meets_its_reference,
     mingru_meets_its_reference,
+    norms_meet_their_reference,
+    activations_meet_their_reference,
+    rotations_meet_their_reference,
+    attention_meets_its_reference,
     add_meets_its_reference
 ];
 
@@ -33,14 +37,14 @@ struct Recipe {
     filling: Filling,
     seed: u64,
     /// What is left out at the start of each axis, innermost first.
-    margins: [usize; 3],
-    /// With three axes, whether the first two trade places in memory.
+    margins: [usize; 4],
+    /// With three axes or more, whether the first two trade places in memory.
     is_swapped: bool,
 }
 
 fn recipes() -> impl Strategy<Value = Recipe> {
     let fillings = select(&[Filling::Normal, Filling::FewValues, Filling::AnyBits]);
-    (fillings, any::<u64>(), [0..4usize, 0..2, 0..2], any::<bool>()).prop_map(
+    (fillings, any::<u64>(), [0..4usize, 0..2, 0..2, 0..2], any::<bool>()).prop_map(
         |(filling, seed, margins, is_swapped)| Recipe { filling, seed, margins, is_swapped },
     )
 }
@@ -60,7 +64,7 @@ struct Window {
 impl Window {
     fn new(device: &Device, dtype: DType, shape: &[usize], recipe: &Recipe) -> Result<Self> {
         let mut order = Vec::from_iter(0..shape.len());
-        if recipe.is_swapped && shape.len() == 3 {
+        if recipe.is_swapped && shape.len() >= 3 {
             order.swap(0, 1);
         }
         let padded = |&axis: &usize| shape[axis] + recipe.margins[shape.len() - 1 - axis];
@@ -282,7 +286,7 @@ fn mingru_meets_its_reference(device: &Device) -> Result<()> {
     for_all((select(FLOATS), shapes, choices, recipes()), |(dtype, shape, choices, recipe)| {
         let ((batch, steps, channels), ([has_x, has_state, is_aligned], interval)) =
             (shape, choices);
-        let margins = [if is_aligned { 8 } else { recipe.margins[0] }, recipe.margins[1], 1];
+        let margins = [if is_aligned { 8 } else { recipe.margins[0] }, recipe.margins[1], 1, 0];
         let recipe = Recipe { filling: Filling::Normal, margins, ..recipe };
         let window = |dtype, shape: &[usize], salt: u64| {
             Window::new(device, dtype, shape, &Recipe { seed: recipe.seed ^ salt, ..recipe })
@@ -299,6 +303,106 @@ fn mingru_meets_its_reference(device: &Device) -> Result<()> {
         let inputs = [Some(combined.view()?), x, state, resets, grad_y, state];
         check_with_gaps("mingru", &[interval.into()], &inputs, &recipe)?;
         check_with_gaps("mingru_backward", &[interval.into()], &inputs, &recipe)
+    });
+    Ok(())
+}
+
+/// Of normal values. Half of them start each row at a whole vector if its length allows, which the
+/// tuned kernels need.
+fn vector_recipes() -> impl Strategy<Value = Recipe> {
+    (recipes(), any::<bool>()).prop_map(|(mut recipe, is_aligned)| {
+        recipe.margins[0] = if is_aligned { 8 } else { recipe.margins[0] };
+        Recipe { filling: Filling::Normal, ..recipe }
+    })
+}
+
+/// Makes tensors by one recipe, each with values of its own.
+fn windows(device: &Device, recipe: &Recipe) -> impl FnMut(DType, &[usize]) -> Result<Window> {
+    let mut recipe = recipe.clone();
+    move |dtype, shape| {
+        recipe.seed = recipe.seed.wrapping_add(1);
+        Window::new(device, dtype, shape, &recipe)
+    }
+}
+
+/// From a little below zero to a little above `most`.
+fn places(device: &Device, shape: &[usize], most: usize, seed: u64) -> Result<Tensor> {
+    let mut rng = Rng::new(seed);
+    let values = (0..shape.iter().product()).map(|_| rng.below(most + 5) as i64 - 2);
+    HostTensor::integers(DType::I64, shape, values).upload(device)
+}
+
+fn norms_meet_their_reference(device: &Device) -> Result<()> {
+    for_all((select(FLOATS), shapes(), any::<[bool; 3]>(), vector_recipes()), |problem| {
+        let (dtype, mut shape, [is_centred, has_residual, is_round], recipe) = problem;
+        let columns = shape.pop().unwrap().next_multiple_of(if is_round { 8 } else { 1 });
+        let (shape, mut window) = ([shape, vec![columns]].concat(), windows(device, &recipe));
+        let (x, residual) = (window(dtype, &shape)?, window(dtype, &shape)?);
+        let (weight, bias) = (window(DType::F32, &[columns])?, window(dtype, &[columns])?);
+        let residual = has_residual.then_some(residual.view()?);
+        let inputs = [Some(x.view()?), Some(weight.view()?), residual, Some(bias.view()?)];
+        let op = if is_centred { "layer_norm" } else { "rms_norm" };
+        check_with_gaps(op, &[1e-5.into()], &inputs, &recipe)
+    });
+    Ok(())
+}
+
+fn activations_meet_their_reference(device: &Device) -> Result<()> {
+    let kinds = (select(&["exact", "tanh"]), select(&["swiglu", "geglu", "swiglu-oai"]));
+    for_all(
+        (select(FLOATS), shapes(), kinds, vector_recipes()),
+        |(dtype, shape, kinds, recipe)| {
+            let mut window = windows(device, &recipe);
+            let (gate, up) = (window(dtype, &shape)?, window(dtype, &shape)?);
+            check("gelu", &[kinds.0.into()], &[gate.view()?], &recipe)?;
+            let options = [kinds.1.into(), 1.702.into(), 7.0.into()];
+            check("glu", &options, &[gate.view()?, up.view()?], &recipe)
+        },
+    );
+    Ok(())
+}
+
+fn rotations_meet_their_reference(device: &Device) -> Result<()> {
+    let sizes = ([1..4usize, 1..4, 1..4, 1..6], select(&[(5usize, 2usize), (16, 8), (48, 16)]));
+    let problems = (select(FLOATS), sizes, select(&["halves", "adjacent"]), vector_recipes());
+    for_all(problems, |(dtype, sizes, pairing, recipe)| {
+        let ([batch, tokens, heads, capacity], (head_len, pairs)) = sizes;
+        let (mut window, options) = (windows(device, &recipe), [pairing.into(), 0.9.into()]);
+        let inv_freq = window(DType::F32, &[pairs])?;
+        let [k, v, k_cache, v_cache, q] = [tokens, tokens, capacity, capacity, tokens]
+            .map(|tokens| window(dtype, &[batch, tokens, heads, head_len]).unwrap());
+        let positions = places(device, &[batch, tokens], 1 << 20, recipe.seed)?;
+        check("rope", &options, &[q.view()?, positions.view(), inv_freq.view()?], &recipe)?;
+
+        let positions = places(device, &[batch], capacity, recipe.seed)?;
+        let [k, v, k_cache, v_cache, q, inv_freq] =
+            [&k, &v, &k_cache, &v_cache, &q, &inv_freq].map(|it| it.view().unwrap());
+        check(
+            "cache_write",
+            &options,
+            &[k, v, positions.view(), k_cache, v_cache, q, inv_freq],
+            &recipe,
+        )
+    });
+    Ok(())
+}
+
+fn attention_meets_its_reference(device: &Device) -> Result<()> {
+    // Each problem is many waves' work, which a simulator is slow at.
+    let [few, queries, keys] = if is_quick() { [2, 4, 20] } else { [4, 40, 500usize] };
+    let sizes = ([1..few, 1..few, 1..2 * few, 1..queries, 1..keys], select(&[3usize, 16, 64, 104]));
+    for_all((select(FLOATS), sizes, any::<bool>(), vector_recipes()), |problem| {
+        let (dtype, ([batch, kv_heads, group, queries, keys], head_len), is_causal, recipe) =
+            problem;
+        let mut window = windows(device, &recipe);
+        let [k, v] = [(); 2].map(|()| window(dtype, &[batch, keys, kv_heads, head_len]).unwrap());
+        let (k, v, heads) = (k.view()?, v.view()?, kv_heads * group);
+        let q = window(dtype, &[batch, queries, heads, head_len])?;
+        check("attention", &[0.02.into(), is_causal.into()], &[q.view()?, k, v], &recipe)?;
+
+        let q = window(dtype, &[batch, heads, head_len])?;
+        let lengths = places(device, &[batch], keys, recipe.seed)?;
+        check("attention_decode", &[Value::Unset], &[q.view()?, k, v, lengths.view()], &recipe)
     });
     Ok(())
 }

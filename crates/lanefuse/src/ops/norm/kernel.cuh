@@ -72,7 +72,7 @@ struct Statistics {
     f32 drift = 0;
     f32 rstd;
 
-    // `for_each(visit)` shows `visit` this thread's elements of the row.
+    // `for_each(visit)` hands `visit` this thread's elements, which lose the centre in the end.
     template <class Sum, u32 TEAM, class ForEach>
     LF_DEVICE void measure(const Params& p, ForEach for_each) {
         Sum first, second;
@@ -83,9 +83,10 @@ struct Statistics {
             Team<TEAM>::template total<0>(total);
             centre = rounded_product(total[0], p.inverse_columns);
         }
-        for_each([&](f32 x) {
-            first.add(x - centre);
-            second.add((x - centre) * (x - centre));
+        for_each([&](f32& x) {
+            x -= centre;
+            first.add(x);
+            second.add(x * x);
         });
         f32 totals[] = {first.total, second.total};
         Team<TEAM>::template total<1>(totals);
@@ -93,8 +94,8 @@ struct Statistics {
         rstd = fast_rsqrt(magnitude(totals[1] * p.inverse_columns - drift * drift) + p.eps);
     }
 
-    LF_DEVICE f32 normalize(f32 x, f32 weight, f32 bias) const {
-        return mul_add((x - centre - drift) * rstd, weight, bias);
+    LF_DEVICE f32 normalize(f32 centred, f32 weight, f32 bias) const {
+        return mul_add(mul_add(centred, rstd, -drift * rstd), weight, bias);
     }
 
     LF_DEVICE void store(const Params& p, u32 row) const {
@@ -109,30 +110,22 @@ struct PlainSum {
     LF_DEVICE void add(f32 term) { total += term; }
 };
 
-// A piece's columns of a parameter, which may be twice as wide as T. Zeros if there is none.
+// A piece's columns of a parameter, which if it `is_wide` is of f32 while T is not. Zeros if there
+// is no such tensor.
 template <class T>
 struct ParameterPiece {
-    Bytes16 first = {};
-    Bytes16 second = {};
+    Piece<T> first = {};
+    Piece<f32> second = {};
 
-    LF_DEVICE void load(const Parameter& from, u32 column) {
+    LF_DEVICE void load(const Parameter& from, bool is_wide, u32 column) {
         if (from.address == nullptr) return;
-        const Bytes16* start =
-            reinterpret_cast<const Bytes16*>(from.address + column * u32(from.element_bytes));
-        first = start[0];
-        if (sizeof(T) < sizeof(f32) && from.is_f32()) second = start[1];
+        const T* start = reinterpret_cast<const T*>(from.address) + (is_wide ? 2 * column : column);
+        first = Piece<T>::load(start);
+        if (is_wide) second = Piece<f32>::load(reinterpret_cast<const f32*>(start) + 4);
     }
 
-    LF_DEVICE void widen(const Parameter& from, f32 (&values)[PER_VECTOR<T>]) const {
-        if (from.is_f32()) {
-            LF_UNROLL
-            for (u32 at = 0; at < PER_VECTOR<T>; ++at) {
-                values[at] = at < 4 ? element<f32>(first, at % 4) : element<f32>(second, at % 4);
-            }
-        } else {
-            LF_UNROLL
-            for (u32 at = 0; at < PER_VECTOR<T>; ++at) values[at] = element<T>(first, at);
-        }
+    LF_DEVICE f32 at(bool is_wide, u32 at) const {
+        return !is_wide ? first[at] : at < 4 ? element<f32>(first.bits, at % 4) : second[at % 4];
     }
 };
 
@@ -155,12 +148,15 @@ LF_DEVICE void row_in_registers(const Params& p) {
     Piece<T> x[PIECES] = {};
     const T* x_row = p.x.start<const T>(row);
     for_each_piece([&](u32 piece, u32 column) { x[piece] = Piece<T>::load(x_row + column); });
+    const bool is_weight_wide = sizeof(T) < sizeof(f32) && p.weight.is_f32();
+    const bool is_bias_wide = sizeof(T) < sizeof(f32) && p.bias.is_f32();
     ParameterPiece<T> weights[PIECES], biases[PIECES];
-    const auto load_parameters = [&](u32 piece, u32 column) {
-        weights[piece].load(p.weight, column);
-        biases[piece].load(p.bias, column);
-    };
-    if constexpr (EARLY) for_each_piece(load_parameters);
+    if constexpr (EARLY) {
+        for_each_piece([&](u32 piece, u32 column) {
+            weights[piece].load(p.weight, is_weight_wide, column);
+            biases[piece].load(p.bias, is_bias_wide, column);
+        });
+    }
 
     if (p.residual.is_present()) {
         Piece<T> residual[PIECES] = {};
@@ -176,26 +172,41 @@ LF_DEVICE void row_in_registers(const Params& p) {
         });
     }
 
+    f32 values[PIECES][WIDTH];
+    LF_UNROLL
+    for (u32 at = 0; at < PER_THREAD; ++at)
+        values[at / WIDTH][at % WIDTH] = x[at / WIDTH][at % WIDTH];
     Statistics statistics;
     statistics.measure<PlainSum, TEAM>(p, [&](auto visit) {
         for_each_piece([&](u32 piece, u32) {
             LF_UNROLL
-            for (u32 at = 0; at < WIDTH; ++at) visit(x[piece][at]);
+            for (f32& value : values[piece]) visit(value);
         });
     });
 
     T* y_row = p.y.start<T>(row);
-    for_each_piece([&](u32 piece, u32 column) {
-        if constexpr (!EARLY) load_parameters(piece, column);
-        f32 weight[WIDTH], bias[WIDTH], y[WIDTH];
-        weights[piece].widen(p.weight, weight);
-        biases[piece].widen(p.bias, bias);
-        LF_UNROLL
-        for (u32 at = 0; at < WIDTH; ++at) {
-            y[at] = statistics.normalize(x[piece][at], weight[at], bias[at]);
-        }
-        Piece<T>::of(y).store(y_row + column);
-    });
+    const auto finish = [&](bool is_weight_wide, bool is_bias_wide) {
+        for_each_piece([&](u32 piece, u32 column) {
+            if constexpr (!EARLY) {
+                weights[piece].load(p.weight, is_weight_wide, column);
+                biases[piece].load(p.bias, is_bias_wide, column);
+            }
+            f32 y[WIDTH];
+            LF_UNROLL
+            for (u32 at = 0; at < WIDTH; ++at) {
+                y[at] =
+                    statistics.normalize(values[piece][at], weights[piece].at(is_weight_wide, at),
+                                         biases[piece].at(is_bias_wide, at));
+            }
+            Piece<T>::of(y).store(y_row + column);
+        });
+    };
+    // Choosing between the types for each element would slow the usual case.
+    if (is_weight_wide || is_bias_wide) {
+        finish(is_weight_wide, is_bias_wide);
+    } else {
+        finish(false, false);
+    }
     if (member == 0 && row == wanted) statistics.store(p, row);
 }
 
@@ -240,15 +251,18 @@ LF_DEVICE void baseline(const Params& p) {
 
     Statistics statistics;
     statistics.measure<StagedSum, THREADS>(p, [&](auto visit) {
-        for (u32 at = thread_index(); at < p.columns; at += THREADS) visit(to_f32(value(at)));
+        for (u32 at = thread_index(); at < p.columns; at += THREADS) {
+            f32 own = to_f32(value(at));
+            visit(own);
+        }
     });
 
     T *y = p.y.start<T>(row), *sum = p.sum.start<T>(row);
     for (u32 at = thread_index(); at < p.columns; at += THREADS) {
         const T own = value(at);
         if (p.sum.is_present()) sum[at] = own;
-        y[at] =
-            from_f32<T>(statistics.normalize(to_f32(own), p.weight.at<T>(at), p.bias.at<T>(at)));
+        const f32 centred = to_f32(own) - statistics.centre;
+        y[at] = from_f32<T>(statistics.normalize(centred, p.weight.at<T>(at), p.bias.at<T>(at)));
     }
     if (thread_index() == 0) statistics.store(p, row);
 }

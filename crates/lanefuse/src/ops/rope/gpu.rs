@@ -4,11 +4,11 @@ use super::{Pass, Problem};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+use crate::ops::common::gpu::{self as common, Divisor, VECTOR_BYTES};
 
 /// As in the kernels.
 const THREADS: usize = 128;
-const BLOCKS_PER_UNIT: usize = 8;
+const BLOCKS_PER_UNIT: usize = 6;
 /// A thread that takes more heads than this saves little more on its angles.
 const MAX_TURNS: usize = 8;
 /// With the longest heads, this many fill a launch with a block of tokens.
@@ -17,7 +17,7 @@ const MAX_HEADS_AT_ONCE: usize = 64;
 static SOURCE: Source = Source {
     name: "rope.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::HEADS, &common::PER_ROW, &common::PIECE],
+    includes: &[&common::DIVISOR, &common::HEADS, &common::PER_ROW, &common::PIECE],
 };
 
 const fn family(function: &'static str) -> [Kernel; 3] {
@@ -46,10 +46,11 @@ struct Params {
     pass: Pass,
     /// Counted through all sequences.
     first_token: u32,
+    token_divisor: Divisor,
     /// The threads that share a head.
-    head_threads: u32,
+    head_threads: Divisor,
     /// The heads of a token that have threads. Those go on to the others.
-    heads_at_once: u32,
+    heads_at_once: Divisor,
 }
 
 // SAFETY: the kernel's struct has these fields in this order.
@@ -81,8 +82,9 @@ unsafe fn launch<const IN_VECTORS: bool>(
             let params = Params {
                 pass,
                 first_token: first_token as u32,
-                head_threads: head_threads as u32,
-                heads_at_once: heads_at_once as u32,
+                token_divisor: Divisor::new(pass.tokens as usize),
+                head_threads: Divisor::new(head_threads),
+                heads_at_once: Divisor::new(heads_at_once),
             };
             let blocks = (per_launch.min(tokens - first_token) * token_threads).div_ceil(THREADS);
             // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.

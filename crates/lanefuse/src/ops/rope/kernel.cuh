@@ -3,6 +3,7 @@
 // tokens. For one, all loads leave together, so it takes a single trip to memory.
 #pragma once
 
+#include "divisor.cuh"
 #include "heads.cuh"
 #include "per_row.cuh"
 #include "piece.cuh"
@@ -36,8 +37,9 @@ struct Params {
     u32 is_adjacent;
     f32 scale;
     u32 first_token;
-    u32 head_threads;
-    u32 heads_at_once;
+    Divisor token_divisor;
+    Divisor head_threads;
+    Divisor heads_at_once;
 };
 
 struct Angle {
@@ -100,9 +102,9 @@ struct Share {
 template <class T, u32 WIDTH>
 LF_DEVICE void move_heads(const Params& p) {
     const u32 thread = block_index() * THREADS + thread_index(), run = thread / p.head_threads;
-    const u32 token = p.first_token + run / p.heads_at_once, b = token / p.tokens;
+    const u32 token = p.first_token + run / p.heads_at_once, b = token / p.token_divisor;
     if (b >= p.batch) return;
-    const u32 t = token % p.tokens, pair = thread % p.head_threads * WIDTH;
+    const u32 t = token % p.token_divisor, pair = thread % p.head_threads * WIDTH;
     const bool turns = pair < p.pairs, is_split = turns && !p.is_adjacent;
     // The last thread of an odd head has its one element twice.
     const u32 first = is_split ? pair : 2 * pair;
@@ -133,11 +135,11 @@ LF_DEVICE void move_heads(const Params& p) {
     }
 
     // A negative position is beyond the caches too.
-    const u32 last = position < p.capacity ? end : keys;
+    const u32 last = position < p.capacity ? end : keys, step = p.heads_at_once.value;
     LF_NO_UNROLL
-    for (; head < last; head += p.heads_at_once) {
+    for (; head < last; head += step) {
         Share<T, WIDTH> share = next;
-        if (head + p.heads_at_once < last) next = load(head + p.heads_at_once);
+        if (head + step < last) next = load(head + step);
         if (turns && head < values) share.turn(angles, p.is_adjacent);
         T* to = head < keys     ? p.q.to.at<T>(b, t, head)
                 : head < values ? p.k.to.at<T>(b, position, head - keys)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "attention.cuh"
+#include "divisor.cuh"
 
 namespace lf::attention {
 
@@ -17,8 +18,9 @@ constexpr u32 TILE_HEADS = 4;
 struct DecodeParams : Params {
     void* partials;
     u32* counters;
-    u32 group_tiles;
-    u32 slots;
+    Divisor kv_divisor;
+    Divisor group_tiles;
+    Divisor slots;
 };
 
 // One query's running softmax over some keys.
@@ -290,15 +292,15 @@ LF_DEVICE void decode(const DecodeParams& p) {
     const u32 tile = block_index() / p.slots, slot = block_index() % p.slots;
     const u32 group = tile / p.group_tiles, earlier_heads = tile % p.group_tiles * TILE_HEADS;
     Task task;
-    task.sequence = group / p.kv_heads;
+    task.sequence = group / p.kv_divisor;
     task.length = p.length(task.sequence);
-    task.kv_head = group % p.kv_heads;
+    task.kv_head = group % p.kv_divisor;
     task.first_head = task.kv_head * p.group + earlier_heads;
     task.heads = smaller(TILE_HEADS, p.group - earlier_heads);
     task.part = slot;
-    task.most_parts = p.slots;
+    task.most_parts = p.slots.value;
 
-    if (task.heads <= p.slots && task.length <= Scan<T, D, WAVES, 1>::MOST_UNSPLIT) {
+    if (task.heads <= p.slots.value && task.length <= Scan<T, D, WAVES, 1>::MOST_UNSPLIT) {
         if (slot >= task.heads) return;
         task.first_head += slot;
         task.heads = 1;

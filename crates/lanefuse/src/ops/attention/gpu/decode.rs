@@ -7,6 +7,7 @@ use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::attention::Problem;
+use crate::ops::common::gpu::{DIVISOR, Divisor};
 use crate::tensor::ScratchSize;
 
 // These mirror the kernels.
@@ -21,8 +22,11 @@ const MAX_SLOTS: usize = 64;
 /// No part is shorter.
 const LEAST_PART_KEYS: usize = 8;
 
-static SOURCE: Source =
-    Source { name: "attention_decode.cuh", text: include_str!("decode.cuh"), includes: &[&COMMON] };
+static SOURCE: Source = Source {
+    name: "attention_decode.cuh",
+    text: include_str!("decode.cuh"),
+    includes: &[&COMMON, &DIVISOR],
+};
 
 const fn family(threads: u32, arguments: &'static str) -> [Kernel; 3] {
     Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", threads)
@@ -82,10 +86,11 @@ struct DecodeParams {
     common: Params,
     partials: usize,
     counters: usize,
+    kv_divisor: Divisor,
     /// The tiles that share a head of keys.
-    group_tiles: u32,
+    group_tiles: Divisor,
     /// The blocks that each tile has.
-    slots: u32,
+    slots: Divisor,
 }
 
 // SAFETY: the kernel's struct has these fields in this order, the first as its base.
@@ -106,8 +111,9 @@ unsafe fn launch(
         common: Params::new(problem, operands),
         partials: operands.scratch.address,
         counters: operands.scratch.counters,
-        group_tiles: problem.group.div_ceil(TILE_HEADS) as u32,
-        slots: slots as u32,
+        kv_divisor: Divisor::new(problem.kv_heads),
+        group_tiles: Divisor::new(problem.group.div_ceil(TILE_HEADS)),
+        slots: Divisor::new(slots),
     };
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
     unsafe {

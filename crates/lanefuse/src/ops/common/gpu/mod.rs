@@ -1,6 +1,9 @@
 //! Kernel headers that several ops include.
 
+mod divisor;
 pub(crate) mod top_mass;
+
+pub(crate) use divisor::Divisor;
 
 use crate::backend::gpu::Source;
 
@@ -17,6 +20,7 @@ macro_rules! headers {
 headers! {
     ACTIVATION = "activation.cuh" [BASICS];
     BASICS = "basics.cuh" [];
+    DIVISOR = "divisor.cuh" [BASICS];
     FP8 = "fp8.cuh" [BASICS];
     HEADS = "heads.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];
