@@ -1,6 +1,7 @@
 //! A model's sizes and choices, the same whatever file they came from.
 
 use anyhow::{Result, bail, ensure};
+pub use lanefuse::Pairing;
 
 /// Far beyond any model's, and small enough to allocate by before the tensors are checked.
 const MAX_HEAD_SIZE: usize = 4096;
@@ -45,14 +46,6 @@ pub enum Positions {
         inv_freq: Vec<f32>,
         pairing: Pairing,
     },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Pairing {
-    /// Element `i` with `i + head_size / 2`.
-    Halves,
-    /// Element `2i` with `2i + 1`.
-    Adjacent,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -41,6 +41,14 @@ pub enum Error {
         given: String,
     },
 
+    /// The logits were NaN or infinite, so that no token could be drawn.
+    #[error("the logits after position {position} are not finite: the weights are damaged, or the activations' type is too narrow for this model")]
+    #[non_exhaustive]
+    NotFinite {
+        /// Of the last token that went in, from 0.
+        position: usize,
+    },
+
     /// The device or an op failed.
     #[error(transparent)]
     Device(#[from] lanefuse::Error),

@@ -1,16 +1,43 @@
-//! The forward pass. This is a placeholder that only fixes the interface.
+//! One decoder-only transformer, driven by its config.
+
+mod forward;
+mod steps;
+mod weights;
 
 use std::ops::ControlFlow;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lanefuse::{DType, Device};
+use lanefuse::{BackendKind, DType, Device, Sample, Tensor, WeightFormat};
 
+use self::forward::{Length, Sequence, Step};
+use self::steps::Steps;
+use self::weights::Weights;
+use crate::Result;
 use crate::checkpoint::Checkpoint;
-use crate::config::Config;
+use crate::config::{Config, Positions};
 use crate::generate::Sampling;
-use crate::{Error, Result};
 
-pub struct Decoder;
+/// How a kind of device takes its work.
+struct Pace {
+    /// A prompt's tokens in one pass: enough to be bound by arithmetic, with activations that stay small.
+    prompt_tokens: usize,
+    /// The decode steps that are queued before the host waits.
+    steps: usize,
+}
+
+const ON_THE_CPU: Pace = Pace { prompt_tokens: 128, steps: 1 };
+const ON_A_GPU: Pace = Pace { prompt_tokens: 512, steps: 4 };
+
+pub struct Decoder {
+    device: Device,
+    config: Config,
+    weights: Weights,
+    inv_freq: Option<Tensor>,
+    /// Of the activations and the KV cache.
+    dtype: DType,
+    is_fused: bool,
+    pace: Pace,
+}
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Timing {
@@ -20,34 +47,80 @@ pub struct Timing {
 }
 
 impl Decoder {
-    pub fn load(
-        _device: &Device,
-        _config: &Config,
-        _checkpoint: &Checkpoint,
-        _is_fused: bool,
-        _activations: Option<DType>,
-    ) -> Result<Self> {
-        let _unused_until_then = (Checkpoint::matrix, Checkpoint::vector, Checkpoint::bias);
-        Err(missing())
+    pub fn load(device: &Device, config: &Config, checkpoint: &Checkpoint, is_fused: bool, activations: Option<DType>) -> Result<Self> {
+        let (weights, is_cpu) = (Weights::load(device, config, checkpoint)?, device.kind() == BackendKind::Cpu);
+        let inv_freq = match &config.positions {
+            Positions::Rotary { inv_freq, .. } => Some(Tensor::from_slice(device, inv_freq, [inv_freq.len()])?),
+            Positions::Learned => None,
+        };
+        // Tensor cores want one 16-bit type on both sides.
+        let suited = match weights.layers.first().map(|layer| layer.up.weight.format()) {
+            _ if is_cpu => DType::F32,
+            Some(WeightFormat::F32) => DType::F32,
+            Some(WeightFormat::F16) => DType::F16,
+            _ => DType::BF16,
+        };
+        let (dtype, pace) = (activations.unwrap_or(suited), if is_cpu { ON_THE_CPU } else { ON_A_GPU });
+        Ok(Self { device: device.clone(), config: config.clone(), weights, inv_freq, dtype, is_fused, pace })
     }
 
     /// Of the last token.
-    pub fn logits(&self, _tokens: &[u32]) -> Result<Vec<f32>> {
-        Err(missing())
+    pub fn logits(&self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let mut sequence = self.sequence(tokens, 0)?;
+        self.device.scope(|| self.read(&mut sequence, tokens))?;
+        Ok(sequence.logits.to_vec()?)
     }
 
     /// `max_tokens` is at least 1, and fits the context together with the prompt.
-    pub fn generate(
-        &self,
-        _prompt: &[u32],
-        _max_tokens: usize,
-        _sampling: &Sampling,
-        _on_token: &mut dyn FnMut(u32) -> ControlFlow<()>,
-    ) -> Result<Timing> {
-        Err(missing())
-    }
-}
+    pub fn generate(&self, prompt: &[u32], max_tokens: usize, sampling: &Sampling, on_token: &mut dyn FnMut(u32) -> ControlFlow<()>) -> Result<Timing> {
+        let Sampling { temperature, top_k, top_p, seed } = *sampling;
+        // A token's offset is its position, however the steps are grouped.
+        let sample = Sample::new().temperature(temperature).top_k(top_k).top_p(top_p).seed(seed).index_type(DType::U32);
+        let mut sequence = self.sequence(prompt, max_tokens)?;
+        self.device.scope(|| {
+            let mut steps = Steps::capture(&self.device, &mut sequence, &sample, self.pace.steps)?;
+            self.device.synchronize()?;
 
-fn missing() -> Error {
-    Error::argument("decoder", "a forward pass", "a placeholder")
+            let started = Instant::now();
+            self.read(&mut sequence, prompt)?;
+            let first = sample.clone().offset(prompt.len() as u64).run(&sequence.logits)?;
+            let mut drawn = vec![steps::checked(first.tokens.to_vec()?[0], first.valid.to_vec()?[0], prompt.len() - 1)];
+            let mut timing = Timing { prompt: started.elapsed(), ..Timing::default() };
+
+            let started = Instant::now();
+            loop {
+                let mut last = 0;
+                for token in drawn {
+                    last = token?;
+                    if on_token(last).is_break() {
+                        return Ok(timing);
+                    }
+                }
+                let left = max_tokens - 1 - timing.decode_steps;
+                if left == 0 {
+                    return Ok(timing);
+                }
+                drawn = steps.run(last, prompt.len() + timing.decode_steps, left)?;
+                timing.decode_steps += drawn.len();
+                timing.decode = started.elapsed();
+            }
+        })
+    }
+
+    fn sequence(&self, prompt: &[u32], new_tokens: usize) -> Result<Sequence<'_>> {
+        Ok(Sequence::new(self, prompt.len() + new_tokens, prompt.len().min(self.pace.prompt_tokens))?)
+    }
+
+    /// Runs a prompt through the model in batches, and leaves the logits of its last token.
+    fn read(&self, sequence: &mut Sequence<'_>, prompt: &[u32]) -> Result<()> {
+        let (len, at_once) = (prompt.len(), self.pace.prompt_tokens);
+        let both: Vec<_> = prompt.iter().copied().chain(0..len as u32).collect();
+        let both = Tensor::from_slice(&self.device, &both, [2 * len])?;
+        for start in (0..len).step_by(at_once) {
+            let end = len.min(start + at_once);
+            let (tokens, positions) = (both.view().narrow(0, start..end)?, both.view().narrow(0, len + start..len + end)?);
+            sequence.advance(Step { tokens, positions, length: Length::Known(end) })?;
+        }
+        Ok(sequence.predict((len - 1) % at_once)?)
+    }
 }

@@ -1,6 +1,8 @@
 //! The ops. Each is one folder, and one line in the list below.
 
+pub(crate) mod activation;
 pub(crate) mod add;
+pub(crate) mod attention;
 pub(crate) mod common;
 pub(crate) mod embedding;
 pub(crate) mod erased;
@@ -8,6 +10,8 @@ pub(crate) mod gated_rmsnorm_quant;
 pub(crate) mod gemv;
 pub(crate) mod mingru;
 pub(crate) mod moe_gate;
+pub(crate) mod norm;
+pub(crate) mod rope;
 pub(crate) mod sample;
 pub(crate) mod softmax_topk;
 pub(crate) mod topk_per_row;
@@ -15,12 +19,20 @@ pub(crate) mod topk_per_row;
 /// Every op.
 pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<add::Add>(),
+    erased::erase::<attention::AttentionOp>(),
+    erased::erase::<attention::DecodeOp>(),
+    erased::erase::<rope::CacheWriteOp>(),
     erased::erase::<embedding::EmbeddingOp>(),
     erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
+    erased::erase::<activation::Gelu>(),
     erased::erase::<gemv::GemvOp>(),
+    erased::erase::<activation::Glu>(),
+    erased::erase::<norm::LayerNormOp>(),
     erased::erase::<mingru::ForwardOp>(),
     erased::erase::<mingru::BackwardOp>(),
     erased::erase::<moe_gate::MoeGateOp>(),
+    erased::erase::<norm::RmsNormOp>(),
+    erased::erase::<rope::RopeOp>(),
     erased::erase::<sample::SampleOp>(),
     erased::erase::<softmax_topk::SoftmaxTopK>(),
     erased::erase::<topk_per_row::TopKPerRowOp>(),

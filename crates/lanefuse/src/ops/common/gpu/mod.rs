@@ -1,8 +1,14 @@
 //! Kernel headers that several ops include.
 
+mod divisor;
 pub(crate) mod top_mass;
 
+pub(crate) use divisor::Divisor;
+
 use crate::backend::gpu::Source;
+
+/// The widest load or store.
+pub(crate) const VECTOR_BYTES: usize = 16;
 
 macro_rules! headers {
     ($($name:ident = $file:literal [$($included:ident),*];)*) => {$(
@@ -15,12 +21,15 @@ headers! {
     ACTIVATION = "activation.cuh" [BASICS];
     BASICS = "basics.cuh" [];
     BLOCKS = "blocks.cuh" [BASICS];
+    DIVISOR = "divisor.cuh" [BASICS];
     FLOATS = "floats.cuh" [ROWS, VECTORS];
     FP8 = "fp8.cuh" [BASICS];
+    HEADS = "heads.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];
     NETWORK = "network.cuh" [BASICS];
     ORDER = "order.cuh" [BASICS];
     PER_ROW = "per_row.cuh" [ROWS];
+    PIECE = "piece.cuh" [VECTORS];
     RANK = "rank.cuh" [SELECT];
     ROWS = "rows.cuh" [BASICS];
     RUNS = "runs.cuh" [BASICS];

@@ -1,0 +1,46 @@
+//! Times a model with fusion on and off, and prints tokens a second as JSON. It needs no tokenizer.
+//!
+//! ```sh
+//! cargo run --release --example speed -- FOLDER_OR_GGUF
+//! ```
+//!
+//! Without an argument it runs one of the tests' random-weight models.
+
+use lanefuse::Device;
+use lanefuse_model::{Generate, Pretrained};
+use serde_json::json;
+
+const TINY_MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama");
+const PROMPT_TOKENS: usize = 512;
+const NEW_TOKENS: usize = 128;
+const RUNS: usize = 5;
+
+/// The first run loads kernels, and does not count.
+fn median(mut run: impl FnMut() -> lanefuse_model::Result<f64>) -> anyhow::Result<f64> {
+    let mut speeds = (0..=RUNS).map(|_| run()).collect::<Result<Vec<_>, _>>()?.split_off(1);
+    speeds.sort_by(f64::total_cmp);
+    Ok((10.0 * speeds[RUNS / 2]).round() / 10.0)
+}
+
+fn main() -> anyhow::Result<()> {
+    let (name, device) = (std::env::args().nth(1).unwrap_or(TINY_MODEL.into()), Device::auto()?);
+    for is_fused in [true, false] {
+        let model = Pretrained::open(&name)?.fusion(is_fused).load(&device)?;
+        let prompt: Vec<u32> = (10..100).cycle().take(PROMPT_TOKENS.min(model.context() - 1)).collect();
+        let (first, more) = (Generate::new().max_tokens(1), Generate::new().max_tokens(NEW_TOKENS + 1));
+        for set in std::env::var("K_SETS").unwrap_or_default().split(';') { //TEMP
+        for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::set_var(kv.0, kv.1) } } //TEMP
+        eprint!("{set} "); //TEMP
+        let report = json!({
+            "device": device.name(),
+            "fusion": is_fused,
+            "prompt_tokens_per_second": median(|| Ok(first.run(&model, &prompt)?.prompt_tokens_per_second))?,
+            "tokens_per_second": median(|| Ok(more.run(&model, &prompt[..8])?.tokens_per_second))?,
+            "steps": more.run(&model, &prompt[..8])?.tokens.len() - 1,
+        });
+        println!("{report}");
+        for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::remove_var(kv.0) } } //TEMP
+        if !is_fused { break } } //TEMP
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Decode steps as graphs, each of which runs one token through the model and draws the next.
+//!
+//! Step i takes token i and position i from the device, and leaves token i + 1 there. So the host
+//! queues a round of steps at a time, and waits only once for all of them.
+
+use lanefuse::{DType, Device, Graph, Sample, Tensor};
+
+use super::forward::{Length, Sequence, Step};
+use crate::{Error, Result};
+
+pub struct Steps {
+    graphs: Vec<Graph>,
+    /// The tokens, and then their positions.
+    state: Tensor,
+    /// Whether each step had a distribution to draw from.
+    valid: Tensor,
+}
+
+impl Steps {
+    /// Also runs one step, on a token at position 0 that a prompt overwrites, since nothing may be
+    /// allocated during a capture.
+    pub fn capture(device: &Device, sequence: &mut Sequence<'_>, sample: &Sample<'_>, count: usize) -> Result<Self> {
+        let mut state = Tensor::zeros(device, DType::U32, [2 * (count + 1)])?;
+        let mut valid = Tensor::zeros(device, DType::U8, [count])?;
+        let mut step = |at: usize| {
+            let [tokens, positions] = state.view_mut().split_mut(0, [count + 1; 2])?;
+            let [token, next] = tokens.narrow(0, at..at + 2)?.split_mut(0, [1, 1])?;
+            let [position, length] = positions.narrow(0, at..at + 2)?.split_mut(0, [1, 1])?;
+            sequence.advance(Step { tokens: token.view(), positions: position.view(), length: Length::OnDevice(length.view()) })?;
+            sequence.predict(0)?;
+            sample.clone().offsets(&length).run_into(&sequence.logits, next, valid.view_mut().narrow(0, at..=at)?, None)
+        };
+        step(0)?;
+        let graphs = (0..count).map(|at| device.capture(|| step(at))).collect::<Result<_, _>>()?;
+        Ok(Self { graphs, state, valid })
+    }
+
+    /// The tokens that follow `token` at `position`: a round of them, and at most `most`.
+    pub fn run(&mut self, token: u32, position: usize, most: usize) -> Result<Vec<Result<u32>>> {
+        let (places, count) = (self.graphs.len() + 1, self.graphs.len().min(most));
+        let state: Vec<_> = std::iter::repeat_n(token, places).chain((position as u32..).take(places)).collect();
+        self.state.view_mut().copy_from_slice(&state)?;
+        self.graphs[..count].iter().try_for_each(Graph::replay)?;
+        let (state, valid) = (self.state.to_vec::<u32>()?, self.valid.to_vec::<u8>()?);
+        Ok((0..count).map(|at| checked(state[at + 1], valid[at], position + at)).collect())
+    }
+}
+
+/// A token that was drawn after the one at `position`.
+pub fn checked(token: u32, valid: u8, position: usize) -> Result<u32> {
+    if valid == 0 { Err(Error::NotFinite { position }) } else { Ok(token) }
+}
