@@ -31,6 +31,7 @@ fn main() -> anyhow::Result<()> {
         for set in std::env::var("K_SETS").unwrap_or_default().split(';') { //TEMP
         for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::set_var(kv.0, kv.1) } } //TEMP
         eprint!("{set} "); //TEMP
+        if std::env::var("K_FAST").is_ok() { let r = (0..3).map(|_| more.run(&model, &prompt[..8]).unwrap().tokens_per_second).fold(0.0, f64::max); eprint!("{:.0} us | ", 1e6 / r); for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::remove_var(kv.0) } } continue; } //TEMP
         let report = json!({
             "device": device.name(),
             "fusion": is_fused,
@@ -40,7 +41,7 @@ fn main() -> anyhow::Result<()> {
         });
         println!("{report}");
         for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::remove_var(kv.0) } } //TEMP
-        if !is_fused { break } } //TEMP
+        if !is_fused { break } } if std::env::var("K_FAST").is_ok() { eprintln!(); break } //TEMP
     }
     Ok(())
 }

@@ -26,11 +26,9 @@ impl<'a> Trial<'a> {
         let (options, mut inputs) = (case.options(op.spec()), case.inputs());
         inputs.resize(op.spec().tensors.len(), None);
         let judge = op.judge(&options, &inputs)?;
-        for &slot in case.aligned {
-            if let Some((format, raw)) = case.packed_from.zip(inputs[slot].as_mut()) {
-                *raw = HostTensor::download(
-                    pack::on_device(format, raw.upload(device)?.view())?.view(),
-                )?;
+        if let Some((format, slots)) = case.packed {
+            for raw in inputs.iter_mut().enumerate().filter(|it| slots.contains(&it.0)).flat_map(|it| it.1) {
+                *raw = HostTensor::download(pack::on_device(format, raw.upload(device)?.view())?.view())?;
             }
         }
         let input_layouts = (inputs.iter().enumerate())

@@ -45,6 +45,7 @@ LF_DEVICE Piece<T, WIDTH> apply(const Params& p, Piece<T, WIDTH> gate, Piece<T, 
 template <class T, u32 WIDTH>
 LF_DEVICE void pieces(const Params& p) {
     using Own = Piece<T, WIDTH>;
+    await_earlier_launches();
     const u64 per_row = p.columns / WIDTH, all_threads = u64(block_count()) * THREADS;
     u64 piece = u64(block_index()) * THREADS + thread_index();
     LF_NO_UNROLL

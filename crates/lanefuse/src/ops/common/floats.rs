@@ -27,6 +27,11 @@ impl Floats {
             .map_or(Self::ABSENT, |(_, it)| Self::new(it.dtype(), operands.rows(slot)))
     }
 
+    /// Whether a GPU can take its rows in vectors.
+    pub(crate) fn is_aligned(&self) -> bool {
+        self.rows.is_aligned(16)
+    }
+
     #[inline(always)]
     pub(crate) fn dtype(&self) -> DType {
         DType::FLOATS[self.float_type as usize]

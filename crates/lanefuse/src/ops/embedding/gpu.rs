@@ -4,6 +4,7 @@ use super::{Lookup, Problem};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
+use crate::ops::common::floats::Floats;
 use crate::ops::common::gpu as common;
 
 // As in the kernels.
@@ -16,6 +17,7 @@ static SOURCE: Source = Source {
     includes: &[&common::PER_ROW, &common::WEIGHTS],
 };
 
+static FALLBACK: [&[Kernel]; 1] = [&BASELINE_KERNEL];
 static VECTOR_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::vectors", THREADS).starting_early()];
 static BASELINE_KERNEL: [Kernel; 1] =
@@ -27,7 +29,7 @@ pub(super) const VECTORS: Variant<Problem> =
             0 => Ok(()),
             _ => Err("columns in multiples of 8"),
         },
-    );
+    ).borrowing(&FALLBACK);
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "An element a thread", &BASELINE_KERNEL, baseline);
@@ -38,9 +40,14 @@ unsafe impl gpu::Params for Lookup {
 }
 
 unsafe fn vectors(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
-    let blocks = (problem.y.len() / GROUP_COLUMNS).div_ceil(THREADS as usize);
+    let (lookup, blocks) = (Lookup::new(problem, operands), (problem.y.len() / GROUP_COLUMNS).div_ceil(THREADS as usize));
     // SAFETY: the operands were validated, and the kernel holds indices to their tables.
-    unsafe { launcher.launch(&VECTOR_KERNEL[0], blocks, &Lookup::new(problem, operands)) }
+    unsafe {
+        match [lookup.y, lookup.float_weight, lookup.position_weight].iter().all(Floats::is_aligned) {
+            true => launcher.launch(&VECTOR_KERNEL[0], blocks, &lookup),
+            false => baseline(problem, operands, launcher),
+        }
+    }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

@@ -73,9 +73,8 @@ LF_DEVICE void baseline(const Params& p) {
 LF_DEVICE void vectors(const Params& p) {
     await_earlier_launches();
     for_each_run<GROUP>(p, [&](const Token& token, u32 column) {
-        const FloatRow of_id = p.float_weight.row_of_matrix(token.id),
-                       places = p.position_weight.row_of_matrix(token.place);
-        const Eight of_place = token.has_place ? places.load_eight(column) : Eight{};
+        const FloatRow of_id = p.float_weight.row_of_matrix(token.id), of_place = p.position_weight.row_of_matrix(token.place);
+        const Eight place = token.has_place ? of_place.load_eight(column) : Eight{};
         f32 values[GROUP] = {}, added[GROUP];
         if (token.is_known && p.storage.has_blocks()) {
             // Moves this thread's quarter of the piece to its start, where indices are constants.
@@ -93,7 +92,7 @@ LF_DEVICE void vectors(const Params& p) {
         } else if (token.is_known) {
             of_id.widen(of_id.load_eight(column), values);
         }
-        places.widen(of_place, added);
+        of_place.widen(place, added);
         LF_UNROLL
         for (u32 at = 0; at < GROUP; ++at) values[at] = mul_add(values[at], p.scale, added[at]);
         p.y.row(token.index).store_eight(column, values);

@@ -213,7 +213,7 @@ impl<'a> Gemv<'a> {
     }
 
     fn request<R>(&self, send: impl FnOnce(Request<'_>) -> Result<R>) -> Result<R> {
-        if let Some(gate) = self.gate.filter(|gate| gate.storage() != self.weight.storage()) {
+        if let Some(gate) = self.gate.filter(|gate| !gate.is_stored_as(&self.weight)) {
             return Err(wrong(
                 GATE,
                 format!("the format of `weight`: {}", self.weight.describe()),

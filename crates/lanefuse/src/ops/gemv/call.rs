@@ -19,7 +19,10 @@ pub(super) struct Call {
     /// Of an expert's matrix.
     pub(super) rows: u32,
     pub(super) columns: u32,
+    /// 0 without ids, 1 with them, and 2 if the slots are summed.
+    routing: u32,
     pub(super) x_is_per_slot: u32,
+    is_frozen: u32,
     pub(super) norm: Norm,
     pub(super) eps: f32,
     has_gelu: u32,
@@ -53,7 +56,9 @@ impl Call {
             experts: problem.experts as u32,
             rows: problem.rows as u32,
             columns: problem.columns as u32,
+            routing: u32::from(problem.has_ids) + u32::from(problem.is_summed),
             x_is_per_slot: problem.x_is_per_slot.into(),
+            is_frozen: problem.is_frozen.into(),
             norm: problem.norm,
             eps: problem.eps,
             has_gelu: problem.gelu.is_some().into(),

@@ -32,16 +32,16 @@ impl Shape {
         self.extras.split(' ').any(|it| it == word)
     }
 
-    /// With weights that every variant reads as they are, and so that stay aligned.
+    /// A GPU gives misaligned weights, x and norms to its baseline, so here they stay aligned.
     fn raw(self) -> Case {
-        self.anywhere().aligning(&[WEIGHT, GATE])
+        self.anywhere().aligning(&[X, WEIGHT, GATE, NORM_WEIGHT, NORM_BIAS])
     }
 
     fn packed(self) -> Case {
         self.raw().packing(self.format, &[WEIGHT, GATE])
     }
 
-    /// With weights that are checked at odd addresses too.
+    /// Here those are checked at odd addresses too.
     fn anywhere(self) -> Case {
         let Self { format, x_type, sizes: [tokens, rows, columns], extras, .. } = self;
         let experts =
@@ -228,17 +228,17 @@ impl Checked for GemvOp {
         ];
         // On both sides of what a block's shared memory holds, and with many rows or tokens.
         let large = [
-            dense(f32, F32, [1, 9, 10_240], "rms").raw(),
-            dense(f32, F32, [1, 9, 10_248], "layer").raw(),
-            dense(bf16, BF16, [1, 9, 20_480], "gate").raw(),
-            dense(bf16, BF16, [1, 9, 20_488], "").raw(),
-            dense(Q4_0, BF16, [1, 9, 32_768], "rms").packed(),
-            dense(Q4_0, BF16, [1, 9, 32_800], "").packed(),
+            dense(f32, F32, [1, 9, 11_272], "rms").raw(),
+            dense(f32, F32, [1, 9, 11_280], "layer").raw(),
+            dense(bf16, BF16, [1, 9, 22_584], "gate").raw(),
+            dense(bf16, BF16, [1, 9, 22_592], "").raw(),
+            dense(Q4_0, BF16, [1, 9, 34_816], "rms").packed(),
+            dense(Q4_0, BF16, [1, 9, 34_848], "").packed(),
             dense(Q8_0, BF16, [1, 600_001, 32], "bias wide-y").packed(),
             dense(Q4K, F16, [1, 14_336, 4096], "gate rms").packed(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),
         ];
-        let huge = dense(Q8_0, BF16, [2, 66_000, 65_536], "").timed(true).sized(Size::Huge);
+        let huge = dense(Q8_0, BF16, [1, 127_000, 32_000], "").timed(false).sized(Size::Huge);
         of_each_format()
             .chain(with_experts())
             .chain(edges)

@@ -67,6 +67,8 @@ pub(crate) struct Problem {
     x_type: DType,
     y: Layout,
     storage: Storage,
+    /// Whether no launch can be writing the weights, so that they may be read before those ahead end.
+    is_frozen: bool,
     tokens: usize,
     slots_per_token: usize,
     experts: usize,
@@ -300,6 +302,7 @@ impl Op for GemvOp {
             x_type: x.dtype(),
             y,
             storage,
+            is_frozen: options.flag(weights::PACKED),
             tokens,
             slots_per_token,
             experts,

@@ -15,6 +15,7 @@ static SOURCE: Source = Source {
 const fn family(function: &'static str, threads: u32, blocks_per_unit: u32) -> [Kernel; 3] {
     Kernel::new::<Params>(&SOURCE, function, threads)
         .blocks_per_unit(blocks_per_unit)
+        .starting_early()
         .for_each_float()
 }
 

@@ -133,6 +133,7 @@ struct ParameterPiece {
 template <class T, u32 THREADS, u32 TEAM, u32 PER_THREAD, bool EARLY>
 LF_DEVICE void row_in_registers(const Params& p) {
     constexpr u32 WIDTH = PER_VECTOR<T>, PIECES = PER_THREAD / WIDTH;
+    await_earlier_launches();
     const u32 wanted = p.first_row + block_index() * (THREADS / TEAM) + thread_index() / TEAM;
     // A team with no row has no columns, but still takes part in its wave's sums.
     const u32 row = smaller(wanted, p.rows - 1), columns = row == wanted ? p.columns : 0;
@@ -243,6 +244,7 @@ struct StagedSum {
 template <class T>
 LF_DEVICE void baseline(const Params& p) {
     constexpr u32 THREADS = 256;
+    await_earlier_launches();
     const u32 row = p.first_row + block_index();
     const T *x = p.x.start<const T>(row), *residual = p.residual.start<const T>(row);
     const auto value = [&](u32 at) {

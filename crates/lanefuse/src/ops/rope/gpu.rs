@@ -23,6 +23,7 @@ static SOURCE: Source = Source {
 const fn family(function: &'static str) -> [Kernel; 3] {
     Kernel::new::<Params>(&SOURCE, function, THREADS as u32)
         .blocks_per_unit(BLOCKS_PER_UNIT as u32)
+        .starting_early()
         .for_each_float()
 }
 

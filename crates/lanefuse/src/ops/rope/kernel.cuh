@@ -103,6 +103,7 @@ template <class T, u32 WIDTH>
 LF_DEVICE void move_heads(const Params& p) {
     const u32 thread = block_index() * THREADS + thread_index(), run = thread / p.head_threads;
     const u32 token = p.first_token + run / p.heads_at_once, b = token / p.token_divisor;
+    await_earlier_launches();
     if (b >= p.batch) return;
     const u32 t = token % p.token_divisor, pair = thread % p.head_threads * WIDTH;
     const bool turns = pair < p.pairs, is_split = turns && !p.is_adjacent;

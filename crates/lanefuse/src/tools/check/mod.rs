@@ -84,7 +84,7 @@ pub fn run_case(
     plans.retain(|plan| settings.variant.as_ref().is_none_or(|only| only == plan.variant()));
     let outcomes = plans.iter().map(|plan| {
         let verdict = match case.repetition {
-            None => runs::check(&trial, plan, settings.bug),
+            None if case.size < Size::Huge => runs::check(&trial, plan, settings.bug),
             _ => Staged::new(&trial).and_then(|mut staged| staged.verify(plan.variant())),
         };
         let failure = verdict.unwrap_or_else(|error| Err(error.to_string())).err();

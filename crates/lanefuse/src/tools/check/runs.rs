@@ -84,7 +84,7 @@ impl<'a> Rig<'a> {
     ) -> Result<Self> {
         let guard = |slot, layout: Layout| {
             let placement =
-                if trial.case.aligned.contains(&slot) { Placement::Packed } else { placement };
+                if trial.case.stays_aligned(slot) { Placement::Packed } else { placement };
             Guarded::new(trial.device, &layout, placement, slot)
         };
         let layouts = trial.layouts(plan).into_iter().enumerate();

@@ -293,6 +293,7 @@ LF_DEVICE void decode(const DecodeParams& p) {
     const u32 group = tile / p.group_tiles, earlier_heads = tile % p.group_tiles * TILE_HEADS;
     Task task;
     task.sequence = group / p.kv_divisor;
+    await_earlier_launches();
     task.length = p.length(task.sequence);
     task.kv_head = group % p.kv_divisor;
     task.first_head = task.kv_head * p.group + earlier_heads;

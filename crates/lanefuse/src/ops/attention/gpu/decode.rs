@@ -32,6 +32,7 @@ const fn family(threads: u32, arguments: &'static str) -> [Kernel; 3] {
     Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", threads)
         .blocks_per_unit(THREADS_PER_UNIT / threads)
         .arguments(arguments)
+        .starting_early()
         .for_each_float()
 }
 

@@ -46,6 +46,8 @@ struct Blocks {
                                        : FORMAT == Q4_1 || FORMAT == Q5_1 ? 4
                                        : FORMAT == MXFP4                  ? 1
                                                                           : 2;
+    // Whether a piece takes more than eight registers to hold and decode.
+    static constexpr bool IS_BULKY = FORMAT == Q8_0 || FORMAT == Q5_K || FORMAT == Q6_K;
     static constexpr u32 CODE_BYTES = 16 + 4 * HIGH_WORDS;
     static constexpr u32 BLOCK_BYTES = PIECES_PER_BLOCK * CODE_BYTES + SCALE_BYTES;
 
@@ -169,6 +171,7 @@ template <Format FORMAT, bool IS_ALIGNED = true>
 struct Raw : Blocks<FORMAT> {
     using Base = Blocks<FORMAT>;
     using Held = typename Base::Held;
+    static constexpr bool IS_RAW = true;
     static constexpr u32 ALIGNMENT = Base::BLOCK_BYTES % 16 == 0  ? 16
                                      : Base::BLOCK_BYTES % 4 == 0 ? 4
                                                                   : 2 - Base::BLOCK_BYTES % 2;
@@ -254,6 +257,7 @@ template <Format FORMAT>
 struct Packed : Blocks<FORMAT> {
     using Base = Blocks<FORMAT>;
     using Held = typename Base::Held;
+    static constexpr bool IS_RAW = false;
     static constexpr u32 HIGH_BYTES = 4 * Base::HIGH_WORDS;
 
     // Calls `visit(offset in the row, words, bytes)` for the piece's part of each plane.
@@ -274,7 +278,13 @@ struct Packed : Blocks<FORMAT> {
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32 pieces) {
         Held held = {};
         for_each_field(held, piece, pieces, [&](u32 offset, u32* words, auto bytes) {
+            if constexpr (decltype(bytes)::VALUE == 16) {
+                const Bytes16 got = load_once(reinterpret_cast<const Bytes16*>(row + offset));
+                LF_UNROLL
+                for (u32 at = 0; at < 4; ++at) words[at] = got.words[at];
+            } else {
             load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
+}
         });
         return held;
     }

@@ -8,6 +8,11 @@ namespace lf {
 
 enum class FloatType : u32 { F32, F16, BF16 };
 
+LF_DEVICE f32 widen(FloatType type, u32 bits) {
+    if (type == FloatType::F16) return to_f32(f16{u16(bits)});
+    return from_bits(type == FloatType::BF16 ? bits << 16 : bits);
+}
+
 // The bits of eight elements. A 16-bit type takes only the first vector.
 struct Eight {
     Bytes16 low;
@@ -29,12 +34,7 @@ struct FloatRow {
                                       : *reinterpret_cast<const u16*>(at(column));
     }
 
-    LF_DEVICE f32 widen(u32 bits) const {
-        if (type == FloatType::F16) return to_f32(f16{u16(bits)});
-        return from_bits(type == FloatType::BF16 ? bits << 16 : bits);
-    }
-
-    LF_DEVICE f32 load(u32 column) const { return widen(load_bits(column)); }
+    LF_DEVICE f32 load(u32 column) const { return lf::widen(type, load_bits(column)); }
 
     LF_DEVICE void store(u32 column, f32 value) const {
         if (type == FloatType::F32) {
@@ -45,21 +45,18 @@ struct FloatRow {
         }
     }
 
+    // Eight elements must start at a multiple of 16 bytes.
     LF_DEVICE Eight load_eight(u32 column) const {
-        Eight got = {};
-        if (!is_present()) return got;
-        got.low = load_vector(at(column));
-        if (type == FloatType::F32) got.high = load_vector(at(column + 4));
+        const Bytes16* from = reinterpret_cast<const Bytes16*>(at(column));
+        Eight got = {from[0]};
+        if (type == FloatType::F32) got.high = from[1];
         return got;
     }
 
     LF_DEVICE void widen(const Eight& got, f32 (&values)[8]) const {
         if (type == FloatType::F32) {
             LF_UNROLL
-            for (u32 at = 0; at < 4; ++at) {
-                values[at] = element<f32>(got.low, at);
-                values[at + 4] = element<f32>(got.high, at);
-            }
+            for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? got.low : got.high, at % 4);
         } else if (type == FloatType::F16) {
             LF_UNROLL
             for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(got.low, at);
@@ -71,28 +68,12 @@ struct FloatRow {
 
     LF_DEVICE void store_eight(u32 column, const f32 (&values)[8]) const {
         Bytes16* to = reinterpret_cast<Bytes16*>(at(column));
-        if (!is_vector_aligned(to)) {
-            LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) store(column + at, values[at]);
-        } else if (type == FloatType::F32) {
+        if (type == FloatType::F32) {
             to[0] = vector_from<f32>({values[0], values[1], values[2], values[3]});
             to[1] = vector_from<f32>({values[4], values[5], values[6], values[7]});
         } else {
             *to = type == FloatType::F16 ? vector_from<f16>(values) : vector_from<bf16>(values);
         }
-    }
-
-    // The rare case is a loop, which keeps it out of the instruction cache's way.
-    static LF_DEVICE Bytes16 load_vector(const u8* first) {
-        if (is_vector_aligned(first)) return *reinterpret_cast<const Bytes16*>(first);
-        const u16* halves = reinterpret_cast<const u16*>(first);
-        Bytes16 got = {};
-        LF_NO_UNROLL
-        for (u32 at = 0; at < 8; at += 2) {
-            got = {
-                {got.words[1], got.words[2], got.words[3], halves[at] | u32(halves[at + 1]) << 16}};
-        }
-        return got;
     }
 };
 

@@ -48,6 +48,7 @@ struct Storage {
 template <class T>
 struct Plain {
     using Held = Bytes16;
+    static constexpr bool IS_RAW = false, IS_BULKY = false;
     static constexpr u32 WEIGHTS = PER_VECTOR<T>;
 
     struct Values {

@@ -37,8 +37,9 @@ pub struct Case {
     make_inputs: Box<MakeInputs>,
     /// Inputs that are never moved to odd addresses.
     pub(crate) aligned: &'static [usize],
-    /// Those inputs are matrices of this format, and are packed for the device once the reference is known.
-    pub(crate) packed_from: Option<WeightFormat>,
+    /// Matrices of this format that are packed for the device once the reference is known. They stay
+    /// aligned too.
+    pub(crate) packed: Option<(WeightFormat, &'static [usize])>,
     pub(crate) repetition: Option<Repetition>,
     /// An optional output that is not asked for.
     pub(crate) omitted: Option<usize>,
@@ -64,7 +65,7 @@ impl Case {
             options: Vec::new(),
             make_inputs: Box::new(move |rng| make_inputs(rng).map(Into::into).into()),
             aligned: &[],
-            packed_from: None,
+            packed: None,
             repetition: None,
             omitted: None,
             avoidable: None,
@@ -89,10 +90,13 @@ impl Case {
         if !format.has_blocks() {
             return self;
         }
-        Self { packed_from: Some(format), ..self }
-            .aligning(slots)
+        Self { packed: Some((format, slots)), ..self }
             .with(OptionSpec::PACKED, true)
             .tagged("packed")
+    }
+
+    pub(crate) fn stays_aligned(&self, slot: usize) -> bool {
+        self.aligned.contains(&slot) || self.packed.is_some_and(|(_, slots)| slots.contains(&slot))
     }
 
     pub(crate) fn sized(self, size: Size) -> Self {

@@ -20,7 +20,10 @@ pub(crate) const TYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16, DType:
 /// The most experts, rows or columns. Kernels count a row's bytes in 32 bits.
 pub(crate) const MAX_AXIS: usize = 1 << 28;
 
-/// An op that takes weights declares this and then [`PACKED_OPTION`] first.
+// The places of the two options that every op with weights declares.
+const FORMAT: usize = 0;
+pub(crate) const PACKED: usize = 1;
+
 pub(crate) const FORMAT_OPTION: OptionSpec = OptionSpec {
     name: "weight_format",
     kind: Kind::Choice(&WeightFormat::NAMES),
@@ -58,11 +61,11 @@ impl Storage {
     ) -> Result<(Self, usize)> {
         let wrong = |expected: String| Err(spec.wrong(spec.tensors[slot].name, expected, weight));
         let format = match WeightFormat::of_floats(weight.dtype()) {
-            _ if options.is_set(0) => options.choice(0, &WeightFormat::ALL, WeightFormat::name),
+            _ if options.is_set(FORMAT) => options.choice(FORMAT, &WeightFormat::ALL, WeightFormat::name),
             Some(format) => format,
             None => return wrong("floats, or bytes with a `weight_format`".into()),
         };
-        let storage = Self::new(format, options.flag(1));
+        let storage = Self::new(format, options.flag(PACKED));
         match storage.columns(weight) {
             Ok(_) if storage.is_packed() && !weight.is_contiguous() => {
                 wrong("a whole packed matrix".into())

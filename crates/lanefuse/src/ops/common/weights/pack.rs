@@ -74,7 +74,8 @@ pub(crate) fn on_device(format: WeightFormat, raw: View<'_>) -> Result<Tensor> {
             None => interleave(format, &params, layout.shape()[layout.rank() - 2], row_bytes),
         }
     }
-    Ok(packed)
+    // Kernels read packed weights without waiting for earlier launches.
+    device.synchronize().map(|()| packed)
 }
 
 /// # Safety

@@ -30,15 +30,18 @@ impl<'a> Weight<'a> {
         [self.format.map(WeightFormat::name).into(), self.is_packed.into()]
     }
 
-    /// `None` for bytes of no format.
-    pub(crate) fn storage(&self) -> Option<Storage> {
-        let format = self.format.or(WeightFormat::of_floats(self.view.dtype()))?;
-        Some(Storage::new(format, self.is_packed))
+    /// Whether one call can take both. Their tensors' types are checked with the op's.
+    pub(crate) fn is_stored_as(&self, other: &Self) -> bool {
+        (self.format(), self.is_packed) == (other.format(), other.is_packed)
+    }
+
+    fn format(&self) -> Option<WeightFormat> {
+        self.format.or(WeightFormat::of_floats(self.view.dtype()))
     }
 
     /// For errors.
     pub(crate) fn describe(&self) -> String {
-        let format = self.storage().map_or("no format", |it| it.format().name());
+        let format = self.format().map_or("no format", WeightFormat::name);
         format!("{format}, {}", if self.is_packed { "packed" } else { "raw" })
     }
 }

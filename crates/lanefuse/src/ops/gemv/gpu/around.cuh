@@ -51,16 +51,17 @@ LF_DEVICE void prepare(const Params& p) {
     const u32 block = p.first_block + block_index(), sorters = p.tiles != nullptr;
     if (block < sorters) return sort_slots(p);
     const u32 row = block - sorters;
+    const FloatRow x = p.call.x.row(row);
     u8* to = p.staged + row * p.staged_step;
     switch (FloatType(p.form)) {
         case FloatType::F32:
-            return stage<PREPARE_THREADS, FloatForm<f32>>(p.call, row, 1, to);
+            return stage<PREPARE_THREADS, FloatForm<f32>>(p.call, x, 1, to);
         case FloatType::F16:
-            return stage<PREPARE_THREADS, FloatForm<f16>>(p.call, row, 1, to);
+            return stage<PREPARE_THREADS, FloatForm<f16>>(p.call, x, 1, to);
         case FloatType::BF16:
-            return stage<PREPARE_THREADS, FloatForm<bf16>>(p.call, row, 1, to);
+            return stage<PREPARE_THREADS, FloatForm<bf16>>(p.call, x, 1, to);
         default:
-            return stage<PREPARE_THREADS, ByteForm>(p.call, row, 1, to);
+            return stage<PREPARE_THREADS, ByteForm>(p.call, x, 1, to);
     }
 }
 
@@ -75,7 +76,7 @@ LF_DEVICE void finish(const Params& p) {
     u64 place = u64(block_index()) * FINISH_THREADS + thread_index();
     for (; place < y_elements(call); place += u64(block_count()) * FINISH_THREADS) {
         const u32 row = place / call.rows, column = place - u64(row) * call.rows;
-        write_y(call, row, column, [&](u32 slot, u32) {
+        Output(call, row, column).load(call).write(call, [&](u32 slot, u32) {
             const f32* sums = p.sums + slot * p.sums_step + column;
             return Sums{sums[0], call.has_gate() ? sums[call.rows] : 0};
         });
@@ -125,7 +126,8 @@ LF_DEVICE void baseline(const Params& p) {
     u64 place = u64(block_index()) * WAVES + wave_index();
     for (; place < y_elements(call); place += u64(block_count()) * WAVES) {
         const u32 row = place / call.rows, column = place - u64(row) * call.rows;
-        const f32 total = sum_slots(call, row, column, [&](u32 slot, u32 expert) {
+        Output output(call, row, column);
+        const f32 value = output.load(call).finish(call, [&](u32 slot, u32 expert) {
             f32 sums[2] = {};
             LF_NO_UNROLL
             for (u32 half = 0; half < 1 + call.has_gate(); ++half) {
@@ -135,9 +137,7 @@ LF_DEVICE void baseline(const Params& p) {
             }
             return Sums{sums[0], sums[1]};
         });
-        if (lane_index() == 0)
-            call.y.row(row).store(column,
-                                  mul_add(total, call.scale, call.residual.row(row).load(column)));
+        if (lane_index() == 0) output.y.store(column, value);
     }
 }
 

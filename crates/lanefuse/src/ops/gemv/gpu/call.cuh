@@ -6,12 +6,14 @@
 #pragma once
 
 #include "activation.cuh"
+#include "divisor.cuh"
 #include "per_row.cuh"
 #include "weights.cuh"
 
 namespace lf::gemv {
 
 enum class Norm : u32 { NONE, RMS, LAYER };
+enum class Routing : u32 { NONE, APART, SUMMED };
 
 // The twin of the host's Call, which documents the fields.
 struct Call {
@@ -23,7 +25,9 @@ struct Call {
     u32 experts;
     u32 rows;
     u32 columns;
+    Routing routing;
     u32 x_is_per_slot;
+    u32 is_frozen;
     Norm norm;
     f32 eps;
     u32 has_gelu;
@@ -42,7 +46,10 @@ struct Call {
     PerRow expert_weights;
 
     LF_DEVICE bool has_gate() const { return gate.address != nullptr; }
-    LF_DEVICE bool is_summed() const { return expert_weights.size != 0; }
+    LF_DEVICE bool has_ids() const { return routing != Routing::NONE; }
+    LF_DEVICE bool is_summed() const { return routing == Routing::SUMMED; }
+    // The slots in an element of y.
+    LF_DEVICE u32 terms() const { return is_summed() ? slots_per_token : 1; }
     LF_DEVICE u32 x_row(u32 slot) const {
         return x_is_per_slot || slots_per_token == 1 ? slot : slot / slots_per_token;
     }
@@ -57,6 +64,8 @@ struct Call {
         const u32 row = half == 1 && !has_gate() ? pair + pairs() : pair;
         return (half == 1 && has_gate() ? gate : weight).row(expert, smaller(row, rows - 1));
     }
+
+    LF_DEVICE u64 second_step() const { return has_gate() ? gate.row_step : weight.row_step; }
 
     // A run of pairs has one column of y for each with a gate, and otherwise two.
     LF_DEVICE u32 halves() const { return has_gate() ? 1 : 2; }
@@ -84,7 +93,7 @@ struct Params {
     u32 tile_count;
     u32 tile_slots;
     u32 first_block;
-    u32 parts;
+    Divisor parts;
     u32 form;
     u32 prefetched;
     Call call;
@@ -110,35 +119,57 @@ struct Sums {
     f32 gate;
 };
 
-// An element of y before its scale and residual, from `sums_of(slot, expert)` of each of its slots.
-template <class SumsOf>
-LF_DEVICE f32 sum_slots(const Call& call, u32 row, u32 column, SumsOf sums_of) {
-    const u32 terms = call.is_summed() ? call.slots_per_token : 1;
-    f32 total = 0;
-    LF_NO_UNROLL
-    for (u32 slot = row * terms; slot < (row + 1) * terms; ++slot) {
-        const f32 share = call.expert_weights.number(slot, 1);
-        const u32 expert = call.expert_of(slot);
-        if (expert == call.experts) continue;
-        const FloatRow biases = call.bias.row_of_matrix(expert),
-                       gate_biases = call.gate_bias.row_of_matrix(expert);
-        const u32 bias = biases.load_bits(column), gate_bias = gate_biases.load_bits(column);
-        const Sums sums = sums_of(slot, expert);
-        f32 value = sums.up + biases.widen(bias);
-        if (call.has_gate())
-            value = call.gating.apply(sums.gate + gate_biases.widen(gate_bias), value);
-        total += share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
-    }
-    return total;
-}
+// An element of y on its way, in three steps that may be far apart: finding it, loading what it needs
+// besides its sums, and finishing it.
+struct Output {
+    u32 slot;
+    u32 column;
+    FloatRow y;
+    FloatRow residuals;
+    u32 residual = 0;
+    // These are of the slot.
+    u32 expert = 0;
+    f32 share = 1;
+    u32 bias = 0;
+    u32 gate_bias = 0;
 
-template <class SumsOf>
-LF_DEVICE void write_y(const Call& call, u32 row, u32 column, SumsOf sums_of) {
-    const FloatRow residuals = call.residual.row(row);
-    const u32 residual = residuals.load_bits(column);
-    const f32 total = sum_slots(call, row, column, sums_of);
-    call.y.row(row).store(column, mul_add(total, call.scale, residuals.widen(residual)));
-}
+    LF_DEVICE Output(const Call& call, u32 row, u32 column)
+        : slot(row * call.terms()), column(column), y(call.y.row(row)), residuals(call.residual.row(row)) {}
+
+    LF_DEVICE Output& load(const Call& call) {
+        residual = residuals.load_bits(column);
+        if (call.terms() > 0) load_slot(call);
+        return *this;
+    }
+
+    LF_DEVICE void load_slot(const Call& call) {
+        if (call.has_ids()) expert = call.expert_of(slot), share = call.expert_weights.number(slot, 1);
+        if (expert == call.experts) return;
+        bias = call.bias.row_of_matrix(expert).load_bits(column);
+        gate_bias = call.gate_bias.row_of_matrix(expert).load_bits(column);
+    }
+
+    // Its value, from `sums_of(slot, expert)` of each of its slots.
+    template <class SumsOf>
+    LF_DEVICE f32 finish(const Call& call, SumsOf sums_of) {
+        f32 total = 0;
+        LF_NO_UNROLL
+        for (u32 term = 0; term < call.terms(); ++term) {
+            if (term > 0) ++slot, load_slot(call);
+            if (expert == call.experts) continue;
+            const Sums sums = sums_of(slot, expert);
+            f32 value = sums.up + widen(call.bias.type, bias);
+            if (call.has_gate()) value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
+            total += share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
+        }
+        return mul_add(total, call.scale, widen(call.residual.type, residual));
+    }
+
+    template <class SumsOf>
+    LF_DEVICE void write(const Call& call, SumsOf sums_of) {
+        y.store(column, finish(call, sums_of));
+    }
+};
 
 // Takes the sums of a pair for one slot, and writes one half of what follows from them: to y, or
 // unfinished for a later launch.
@@ -146,7 +177,7 @@ LF_DEVICE void deliver(const Params& p, u32 slot, u32 pair, u32 half, f32 first,
     const u32 column = p.call.y_column(pair, half);
     if (column >= p.call.rows) return;
     const Sums sums = {half == 0 ? first : second, second};
-    if (p.sums == nullptr) return write_y(p.call, slot, column, [&](u32, u32) { return sums; });
+    if (p.sums == nullptr) return Output(p.call, slot, column).load(p.call).write(p.call, [&](u32, u32) { return sums; });
     p.sums[slot * p.sums_step + column] = sums.up;
     if (p.call.has_gate()) p.sums[slot * p.sums_step + p.call.rows + column] = sums.gate;
 }

@@ -8,7 +8,7 @@ use crate::ops::common::weights::WeightFormat;
 use crate::ops::gemv::Problem;
 
 // As in the kernels.
-pub(super) const SINGLE_THREADS: u32 = 512;
+const SINGLE_THREADS: u32 = 512;
 const SEVERAL_THREADS: u32 = 128;
 const NARROW_THREADS: u32 = 128;
 const WIDE_THREADS: u32 = 128;
@@ -24,7 +24,7 @@ macro_rules! sources {
 
 sources! {
     AROUND = "around.cuh" [common::SCAN, STAGING];
-    CALL = "call.cuh" [common::ACTIVATION, common::PER_ROW, common::WEIGHTS];
+    CALL = "call.cuh" [common::ACTIVATION, common::DIVISOR, common::PER_ROW, common::WEIGHTS];
     SEVERAL_SOURCE = "several.cuh" [STAGING];
     SINGLE_SOURCE = "single.cuh" [STAGING];
     STAGING = "staging.cuh" [CALL];
@@ -51,7 +51,7 @@ const fn kernel(source: &'static Source, function: &'static str, threads: u32) -
 }
 
 pub(super) static SINGLE: [Kernel; 23] = family!(
-    kernel(&SINGLE_SOURCE, "gemv::single", SINGLE_THREADS).blocks_per_unit(2),
+    kernel(&SINGLE_SOURCE, "gemv::single", SINGLE_THREADS),
     "gemv::ByteForm",
     [
         "Plain<f32>, gemv::FloatForm<f32>",

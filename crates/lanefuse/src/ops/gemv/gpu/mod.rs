@@ -1,6 +1,6 @@
 //! How the op is launched on a GPU of either vendor.
 //!
-//! A problem holds no addresses, so any variant may meet weights that are not aligned as its loads
+//! A problem holds no addresses, so any variant may meet weights or an x that are not aligned as its loads
 //! need. It then hands the call to the baseline.
 
 mod kernels;
@@ -16,6 +16,7 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::layout::{DType, Layout, Rows};
 use crate::ops::common::floats::Floats;
+use crate::ops::common::gpu::Divisor;
 use crate::ops::common::weights::Matrix;
 use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
 use crate::tensor::ScratchSize;
@@ -23,8 +24,8 @@ use crate::tensor::ScratchSize;
 // As in the kernels.
 const VECTOR_BYTES: usize = 16;
 const GROUP_COLUMNS: usize = 8;
-const MAX_STAGED_BYTES: usize = 40 * 1024;
-const MAX_ITEMS: usize = 960;
+const SHARED_BYTES: usize = 47 * 1024;
+const ITEM_BYTES: usize = 8;
 const MAX_TERMS: usize = 32;
 const MAX_SORTED_EXPERTS: usize = 4096;
 
@@ -91,7 +92,7 @@ struct Params {
     tile_slots: u32,
     first_block: u32,
     /// The blocks that share a row of y.
-    parts: u32,
+    parts: Divisor,
     form: Form,
     /// What is asked for ahead: the items of a wave in `single`, and the pieces of a row in `narrow`.
     prefetched: u32,
@@ -115,7 +116,7 @@ impl Params {
             tile_count: 0,
             tile_slots: 0,
             first_block: 0,
-            parts: 1,
+            parts: Divisor::new(1),
             form: Form::F32,
             prefetched: 0,
             call,
@@ -172,7 +173,7 @@ impl Form {
 }
 
 fn is_aligned(call: &Call) -> bool {
-    call.weight.is_aligned_for(call.storage) && call.gate.is_aligned_for(call.storage)
+    [call.weight, call.gate].iter().all(|matrix| matrix.is_aligned_for(call.storage)) && [call.x, call.norm_weight, call.norm_bias].iter().all(Floats::is_aligned)
 }
 
 fn accepts_columns(problem: &Problem) -> Result<(), &'static str> {
@@ -202,31 +203,39 @@ unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'
     }
 }
 
-/// The stretches that `single` cuts a row into. A wave of 64 makes fewer.
-fn stretches(problem: &Problem) -> usize {
-    let format = problem.storage.format();
-    let columns = if format.has_blocks() {
-        2 * PIECE_WEIGHTS
-    } else {
-        4 * VECTOR_BYTES / format.dtype().size()
-    };
-    problem.columns.div_ceil(32 * columns)
+/// How a block of `single` divides its shared memory, where an element of y has so many slots.
+struct Room {
+    x_bytes: usize,
+    /// The most that the rest has room for the sums of.
+    pairs: usize,
+}
+
+impl Room {
+    fn new(problem: &Problem, terms: usize) -> Self {
+        let format = problem.storage.format();
+        // No kernel's stretches are shorter.
+        let (form, stretch) = match format.has_blocks() {
+            true => (Form::Bytes, 32 * PIECE_WEIGHTS),
+            false => {
+                let dtype = if kernels::is_all_16_bit(problem) { problem.x_type } else { DType::F32 };
+                (Form::of(dtype), 32 * 4 * VECTOR_BYTES / format.dtype().size())
+            }
+        };
+        let x_bytes = form.row_bytes(problem.columns * if problem.x_is_per_slot { terms } else { 1 });
+        let pair_bytes = terms * problem.columns.div_ceil(stretch) * ITEM_BYTES;
+        Self { x_bytes, pairs: SHARED_BYTES.saturating_sub(x_bytes) / pair_bytes }
+    }
 }
 
 fn accepts_single(problem: &Problem, is_summed: bool) -> Result<(), &'static str> {
+    /// With fewer, staging x would be most of a block's work.
+    const LEAST_PAIRS: usize = 16;
     accepts_columns(problem)?;
     let terms = if is_summed { problem.slots_per_token } else { 1 };
-    let x_rows = if problem.x_is_per_slot { terms } else { 1 };
-    let form = match problem.storage.format().has_blocks() {
-        true => Form::Bytes,
-        false => {
-            Form::of(if kernels::is_all_16_bit(problem) { problem.x_type } else { DType::F32 })
-        }
-    };
-    if form.row_bytes(x_rows * problem.columns) > MAX_STAGED_BYTES {
-        Err("a token's x to fit 40 KiB")
-    } else if terms > MAX_TERMS || x_rows > 1 && problem.norm != Norm::None {
+    if terms > MAX_TERMS || terms > 1 && problem.x_is_per_slot && problem.norm != Norm::None {
         Err("at most 32 experts in a sum, and a norm only on an x that they share")
+    } else if Room::new(problem, terms).pairs < LEAST_PAIRS {
+        Err("a token's x to fit shared memory")
     } else {
         accepts_blocks(problem.slots(), problem.rows)
     }
@@ -245,15 +254,13 @@ unsafe fn launch_single(
     device: &DeviceInfo,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    const WAVES: usize = kernels::SINGLE_THREADS as usize / 32;
     let terms = if problem.is_summed && params.sums == 0 { problem.slots_per_token } else { 1 };
     let pairs = if params.call.gate.is_present() { problem.rows } else { problem.rows.div_ceil(2) };
-    let (runs, items_per_pair) = (problem.slots() / terms, terms * stretches(problem));
-    // With one block on each multiprocessor, the next launch has room to start beside it.
-    let is_small = runs * pairs * items_per_pair <= knob("K_SMALL", 2) * WAVES * device.units;
-    let resident = (device.units * if is_small { 1 } else { 2 } / runs).max(1);
-    let parts = pairs.div_ceil(MAX_ITEMS / items_per_pair).next_multiple_of(resident).min(pairs);
-    let params = Params { parts: parts as u32, prefetched: knob("K_PREFETCH", 2) as u32, ..params };
+    let (runs, room) = (problem.slots() / terms, Room::new(problem, terms));
+    // A block has all of a multiprocessor's registers, so whole rounds of them end together.
+    let resident = (device.units / runs).max(1);
+    let parts = pairs.div_ceil(room.pairs).next_multiple_of(resident).min(pairs);
+    let params = Params { parts: Divisor::new(parts), staged_step: room.x_bytes, prefetched: knob("K_PREFETCH", 2) as u32, ..params };
     // SAFETY: the caller vouches for the rest, and no block has more items than it has room for.
     unsafe { params.launch(launcher, member(&kernels::SINGLE, problem), runs * parts) }
 }
@@ -368,8 +375,7 @@ impl Tiling {
         let (tiles, at) =
             (problem.most_tiles(self.slots), |offset| operands.scratch.address + offset);
         let is_ready = form == Form::of(problem.x_type)
-            && problem.norm == Norm::None
-            && call.x.rows.is_aligned(VECTOR_BYTES);
+            && problem.norm == Norm::None;
         let as_it_is = call.x.rows.even_step().filter(|_| is_ready);
         let params = Params {
             staged: as_it_is.map_or(at(workspace.staged), |_| call.x.rows.address(0)),

@@ -2,20 +2,35 @@
 //
 // A block takes a run of pairs. Its work is cut into items of one pair, one slot and a stretch of
 // columns, and each wave takes a run of those. So few long rows fill a block as well as many short
-// ones. Waves ask for their first items before the launch ahead has ended, and while those arrive
-// the block stages x in shared memory. Last, a thread for each element of y adds up its items.
+// ones. A wave always has some items on their way into its registers: packed weights even before
+// the launch ahead has ended, and others while the block stages x in shared memory. Last, a thread
+// for each element of y adds up its items.
 #pragma once
 
 #include "staging.cuh"
 
 namespace lf::gemv {
 
+#ifdef K_TRACE
+extern "C" __device__ int printf(const char*, ...);
+__device__ u32 launches;
+#define T(i) ts[i] = clock()
+#else
+#define T(i)
+#endif
 constexpr u32 SINGLE_THREADS = 512, SINGLE_WAVES = SINGLE_THREADS / WAVE;
-constexpr u32 MAX_STAGED_BYTES = 40 * 1024, MAX_ITEMS = 960, MAX_TERMS = 32;
+constexpr u32 SHARED_BYTES = 47 * 1024, MAX_TERMS = 32;
 
-// The pieces of each row that a lane has in flight.
+// How a lane spends about 64 registers on weights: the pieces that it has of each of an item's rows,
+// and the items in flight. Reading a raw piece waits for its bytes, so those are prefetched instead.
 template <class Reader>
-constexpr u32 DEPTH = HAS_BLOCKS<Reader> ? 2 : 4;
+constexpr u32 DEPTH = !HAS_BLOCKS<Reader> ? 4 : Reader::IS_RAW || !Reader::IS_BULKY ? 2 : 1;
+template <class Reader>
+constexpr u32 IN_FLIGHT = Reader::IS_RAW ? 1 : DEPTH<Reader> == 1 ? 3 : 2;
+#ifndef K_AHEAD
+#define K_AHEAD 2
+#endif
+constexpr u32 RAW_PAIRS_AHEAD = K_AHEAD;
 
 // Adds up two values across the wave with the exchanges of one. Even lanes get the first total, and
 // odd lanes the second.
@@ -42,9 +57,6 @@ struct Share {
     u32 pieces;
     u32 stretches;
     u32 terms;
-    // This wave's.
-    u32 first_item;
-    u32 end_item;
 
     LF_DEVICE Share(const Params& p) {
         const u32 block = p.first_block + block_index(), part = block % p.parts;
@@ -54,134 +66,205 @@ struct Share {
         pairs = least + (part < longer);
         pieces = p.call.columns / Reader::WEIGHTS;
         stretches = divide_up(pieces, STRETCH);
-        terms = p.call.is_summed() && p.sums == nullptr ? p.call.slots_per_token : 1;
-        const u32 items = pairs * stretches * terms;
-        first_item = items * wave_index() / SINGLE_WAVES;
-        end_item = items * (wave_index() + 1) / SINGLE_WAVES;
+        terms = p.sums == nullptr ? p.call.terms() : 1;
     }
 
-    // Two lanes ask for each of the wave's first items.
-    LF_DEVICE void prefetch_items(const Params& p, const u32* experts) const {
-        const u32 item = first_item + lane_index() / 2;
-        if (item >= smaller(end_item, first_item + p.prefetched)) return;
-        const u32 line = item / pairs, piece = line % stretches * STRETCH;
-        const u32 expert = experts == nullptr ? 0 : experts[line / stretches];
-        if (expert == p.call.experts) return;
-        const u8* row = p.call.row_of_pair(expert, first_pair + item % pairs, lane_index() % 2);
-        Reader::prefetch(row, piece, smaller(STRETCH, pieces - piece), pieces);
-    }
+    LF_DEVICE u32 first_item_of(u32 wave) const { return pairs * stretches * terms * wave / SINGLE_WAVES; }
 
-    // The biases and the norm's weights are too small to stay cached from token to token.
-    LF_DEVICE void prefetch_vectors(const Call& call) const {
-        const auto ask = [](const Floats& tensor, u32 column, u32 len) {
-            const FloatRow row = tensor.row_of_matrix(0);
-            if (row.is_present() && column < len) prefetch(row.at(column));
-        };
-        constexpr u32 PER_SECTOR = 8;
-        ask(call.bias,
-            call.y_column(first_pair + smaller(thread_index() / 2 * PER_SECTOR, pairs - 1),
-                          thread_index() % 2),
-            call.rows);
-        if (block_index() > 0) return;
-        ask(call.norm_weight, thread_index() * PER_SECTOR, call.columns);
-        ask(call.norm_bias, thread_index() * PER_SECTOR, call.columns);
+    // The pair and the half of one of the block's elements of y.
+    LF_DEVICE u32 half_of(u32 output) const { return output >= pairs; }
+    LF_DEVICE u32 pair_of(u32 output) const { return output - half_of(output) * pairs; }
+
+    LF_DEVICE u32 column_of(const Call& call, u32 output) const {
+        return output < pairs * call.halves() ? call.y_column(first_pair + pair_of(output), half_of(output)) : call.rows;
     }
 };
 
-// Multiplies one stretch of some pairs with x, and writes two sums for each. `x_piece` is where
-// this row of x starts among `x_pieces`.
-template <class Reader, class Form>
-LF_DEVICE void multiply_stretch(const Call& call, u32 expert, u32 first_pair, u32 pairs, u32 start,
-                                const u8* x, u32 x_piece, u32 x_pieces, f32 (*sums_of_pair)[2]) {
-    const u32 pieces = call.columns / Reader::WEIGHTS;
-    const u8 *first = call.row_of_pair(expert, first_pair, 0),
-             *second = call.row_of_pair(expert, first_pair, 1);
-    const u8* last = call.row_of_pair(expert, first_pair + pairs - 1, 1);
-    const u64 second_step = call.has_gate() ? call.gate.row_step : call.weight.row_step;
-    LF_NO_UNROLL
-    for (u32 pair = 0; pair < pairs; ++pair) {
-        typename Reader::Held held[DEPTH<Reader>][2];
-        LF_UNROLL
-        for (u32 at = 0; at < DEPTH<Reader>; ++at) {
-            const u32 piece = smaller(start + at * WAVE, pieces - 1);
-            held[at][0] = Reader::fetch(first, piece, pieces);
-            held[at][1] = Reader::fetch(second, piece, pieces);
-        }
-        first += call.weight.row_step;
-        second += second == last ? 0 : second_step;
+// A lane's part of an item.
+template <class Reader>
+struct Item {
+    typename Reader::Held held[DEPTH<Reader>][2];
+    u32 piece;
+    u32 term;
+
+    // Even lanes get the sum of the pair's first row, and odd lanes that of its second.
+    template <class Form>
+    LF_DEVICE f32 multiply(const u8* x, u32 pieces, u32 x_rows) const {
         f32 sums[2] = {};
         LF_UNROLL
         for (u32 at = 0; at < DEPTH<Reader>; ++at) {
-            const u32 piece = smaller(start + at * WAVE, pieces - 1);
-            const auto values = Form::template load<Reader>(x, x_piece + piece, x_pieces);
+            const u32 own = smaller(piece + at * WAVE, pieces - 1);
+            const auto values = Form::template load<Reader>(x, (x_rows > 1 ? term * pieces : 0) + own, x_rows * pieces);
             LF_UNROLL
             for (u32 half = 0; half < 2; ++half) {
-                // WAVE pieces are whole blocks, so a lane has one place in them, unless it is idle.
-                const f32 more = Form::template add_product<Reader>(
-                    Reader::decode(held[at][half], start), values, sums[half]);
-                sums[half] = start + at * WAVE < pieces ? more : sums[half];
+                // WAVE pieces are whole blocks, so a lane always has the same place in them.
+                const auto weights = Reader::decode(held[at][half], lane_index());
+                const f32 more = Form::template add_product<Reader>(weights, values, sums[half]);
+                sums[half] = piece + at * WAVE < pieces ? more : sums[half];
             }
         }
-        const f32 total = wave_sum_of_two(sums[0], sums[1]);
-        if (lane_index() < 2) sums_of_pair[pair][lane_index()] = total;
+        return wave_sum_of_two(sums[0], sums[1]);
     }
+};
+
+// Walks through a wave's items.
+template <class Reader>
+struct Cursor {
+    const Call& call;
+    const Share<Reader>& share;
+    // Of each term, if there are ids.
+    const u32* experts;
+    u32 item;
+
+    const u8* rows[2];
+    u32 pair;
+    u32 first_piece;
+    u32 term;
+    bool has_expert;
+
+    LF_DEVICE void seek() {
+        const u32 line = small_quotient(item, share.pairs);
+        term = small_quotient(line, share.stretches);
+        pair = item - line * share.pairs;
+        first_piece = (line - term * share.stretches) * share.STRETCH;
+        const u32 expert = call.has_ids() ? experts[term] : 0;
+        has_expert = expert != call.experts;
+        rows[0] = call.row_of_pair(expert, share.first_pair + pair, 0);
+        rows[1] = call.row_of_pair(expert, share.first_pair + pair, 1);
+    }
+
+    // Starts to load the next item.
+    LF_DEVICE void fetch(Item<Reader>& to) {
+        if (pair == share.pairs) seek();
+        to.piece = first_piece + lane_index();
+        to.term = term;
+        if (has_expert) {
+            if constexpr (Reader::IS_RAW) {
+                const u32 offset = (first_piece + DEPTH<Reader> * lane_index()) * Reader::BLOCK_BYTES / Reader::PIECES_PER_BLOCK;
+                prefetch(rows[0] + RAW_PAIRS_AHEAD * call.weight.row_step + offset);
+                prefetch(rows[1] + RAW_PAIRS_AHEAD * call.second_step() + offset);
+            }
+            LF_UNROLL
+            for (u32 at = 0; at < 2 * DEPTH<Reader>; ++at) {
+                const u32 piece = smaller(to.piece + at / 2 * WAVE, share.pieces - 1);
+                to.held[at / 2][at % 2] = Reader::fetch(rows[at % 2], piece, share.pieces);
+            }
+        }
+        ++item, ++pair;
+        rows[0] += call.weight.row_step;
+        // The last pair of an odd number of rows has no second.
+        if (call.has_gate() || share.first_pair + pair < call.rows / 2) rows[1] += call.second_step();
+    }
+};
+
+// Asks for up to 16 items, with two lanes for each.
+template <class Reader>
+LF_DEVICE void prefetch_items(const Call& call, const Share<Reader>& share, u32 first, u32 end) {
+    Cursor<Reader> cursor = {call, share, nullptr, first + lane_index() / 2};
+    if (cursor.item >= end) return;
+    cursor.seek();
+    Reader::prefetch(lane_index() % 2 == 0 ? cursor.rows[0] : cursor.rows[1], cursor.first_piece, smaller(share.STRETCH, share.pieces - cursor.first_piece), share.pieces);
+}
+
+// Biases and a norm's weights are too small to stay cached from token to token.
+LF_DEVICE void prefetch_vectors(const Call& call, u32 column) {
+    const auto ask = [](const Floats& tensor, u32 column, u32 len) {
+        const FloatRow row = tensor.row_of_matrix(0);
+        if (row.is_present() && column < len) prefetch(row.at(column));
+    };
+    ask(call.bias, column, call.rows);
+    const u32 of_norm = (block_index() * SINGLE_THREADS + thread_index()) * GROUP;
+    ask(call.norm_weight, of_norm, call.columns);
+    ask(call.norm_bias, of_norm, call.columns);
 }
 
 template <class Reader, class Form>
 LF_DEVICE void single(const Params& p) {
-    LF_SHARED Bytes16 staged_vectors[MAX_STAGED_BYTES / sizeof(Bytes16)];
-    LF_SHARED f32 item_sums[MAX_ITEMS][2];
+    LF_SHARED Bytes16 shared[SHARED_BYTES / sizeof(Bytes16)];
     LF_SHARED u32 experts[MAX_TERMS];
-    u8* staged = reinterpret_cast<u8*>(staged_vectors);
+    u8* staged = reinterpret_cast<u8*>(shared);
+    const auto item_sums = reinterpret_cast<f32(*)[2]>(staged + p.staged_step);
     const Call& call = p.call;
+#ifdef K_TRACE
+    u32 ts[8];
+#endif
+    T(0);
     const Share<Reader> share(p);
     const u32 first_slot = share.y_row * share.terms, x_rows = call.x_is_per_slot ? share.terms : 1;
-    const bool has_ids = call.ids.size != 0;
+    const u32 first = share.first_item_of(wave_index()), end = share.first_item_of(wave_index() + 1);
+    const FloatRow x = call.x.row(call.x_row(first_slot));
+    // The last threads have the least of x to stage, so they take y.
+    u32 output = SINGLE_THREADS - 1 - thread_index(), column = share.column_of(call, output);
+    Output pending(call, share.y_row, column);
 
-    if (!has_ids) share.prefetch_items(p, nullptr), share.prefetch_vectors(call);
-    await_earlier_launches();
-    if (thread_index() < share.terms)
-        experts[thread_index()] = call.expert_of(first_slot + thread_index());
-    if (has_ids) block_sync(), share.prefetch_items(p, experts);
-    stage<SINGLE_THREADS, Form>(call, call.x_row(first_slot), x_rows, staged);
-    block_sync();
-
-    for (u32 item = share.first_item; item < share.end_item;) {
-        const u32 line = item / share.pairs, pair = item % share.pairs,
-                  term = line / share.stretches;
-        const u32 count = smaller(share.pairs - pair, share.end_item - item);
-        if (experts[term] != call.experts) {
-            multiply_stretch<Reader, Form>(call, experts[term], share.first_pair + pair, count,
-                                           line % share.stretches * share.STRETCH + lane_index(),
-                                           staged, x_rows > 1 ? term * share.pieces : 0,
-                                           x_rows * share.pieces, item_sums + item);
-        }
-        item += count;
+    const bool reads_early = call.is_frozen && !call.has_ids();
+    if (!reads_early) {
+        if (!call.has_ids()) prefetch_items(call, share, first, smaller(end, first + p.prefetched));
+        await_earlier_launches();
     }
+    if (call.has_ids()) {
+        if (thread_index() < share.terms) experts[thread_index()] = call.expert_of(first_slot + thread_index());
+        block_sync();
+    }
+    Cursor<Reader> cursor = {call, share, experts, first};
+    if (first < end) cursor.seek();
+    Item<Reader> items[IN_FLIGHT<Reader>] = {};
+    LF_UNROLL
+    for (Item<Reader>& item : items) {
+        if (cursor.item < end) cursor.fetch(item);
+    }
+    T(1);
+    if (reads_early) {
+        prefetch_vectors(call, column);
+        await_earlier_launches();
+    }
+    T(2);
+
+    stage<SINGLE_THREADS, Form>(call, x, x_rows, staged);
     block_sync();
+    T(3);
+    if (column < call.rows && p.sums == nullptr) pending.load(call);
 
     LF_NO_UNROLL
-    for (u32 output = thread_index(); output < share.pairs * call.halves();
-         output += SINGLE_THREADS) {
-        const u32 half = output >= share.pairs, pair = output - half * share.pairs,
-                  column = call.y_column(share.first_pair + pair, half);
-        const auto sums_of = [&](u32 slot, u32) {
-            Sums sums = {};
-            const u32 first_line = (slot - first_slot) * share.stretches;
-            LF_NO_UNROLL
-            for (u32 line = first_line; line < first_line + share.stretches; ++line) {
-                sums.up += item_sums[line * share.pairs + pair][half];
-                sums.gate += item_sums[line * share.pairs + pair][1];
-            }
-            return sums;
-        };
-        if (column >= call.rows) continue;
-        if (p.sums == nullptr) {
-            write_y(call, share.y_row, column, sums_of);
-        } else {
-            p.sums[share.y_row * p.sums_step + column] = sums_of(first_slot, 0).up;
+    for (u32 next = first; next < end; next += IN_FLIGHT<Reader>) {
+        LF_UNROLL
+        for (u32 at = 0; at < IN_FLIGHT<Reader>; ++at) {
+            if (next + at >= end) break;
+            const f32 total = items[at].template multiply<Form>(staged, share.pieces, x_rows);
+            if (cursor.item < end) cursor.fetch(items[at]);
+            if (lane_index() < 2) item_sums[next + at][lane_index()] = total;
         }
     }
+    T(4);
+    block_sync();
+    T(5);
+
+    const auto sums_of = [&](u32 slot, u32) {
+        const f32(*of_item)[2] = item_sums + (slot - first_slot) * share.stretches * share.pairs + share.pair_of(output);
+        Sums sums = {};
+        LF_NO_UNROLL
+        for (u32 stretch = 0; stretch < share.stretches; ++stretch, of_item += share.pairs) {
+            sums.up += (*of_item)[share.half_of(output)];
+            sums.gate += (*of_item)[1];
+        }
+        return sums;
+    };
+    LF_NO_UNROLL
+    for (; column < call.rows; output += SINGLE_THREADS, column = share.column_of(call, output)) {
+        if (p.sums != nullptr) {
+            p.sums[share.y_row * p.sums_step + column] = sums_of(first_slot, 0).up;
+            continue;
+        }
+        if (output >= SINGLE_THREADS) pending = Output(call, share.y_row, column).load(call);
+        pending.write(call, sums_of);
+    }
+#ifdef K_TRACE
+    T(6);
+    if (thread_index() == SINGLE_THREADS - 1 && block_index() == 77) {
+        const u32 n = launches++;
+        if (n >= K_TRACE && n < K_TRACE + 5) printf("N %d K %d: pre %d wait %d stage %d loop %d sync %d end %d\n", call.rows, call.columns, ts[1]-ts[0], ts[2]-ts[1], ts[3]-ts[2], ts[4]-ts[3], ts[5]-ts[4], ts[6]-ts[5]);
+    }
+#endif
 }
 
 }  // namespace lf::gemv

@@ -9,6 +9,9 @@ namespace lf::gemv {
 // The columns that a thread stages at a time.
 constexpr u32 GROUP = 8;
 
+// For numbers of up to a few thousand, in a fifth of the instructions.
+LF_DEVICE u32 small_quotient(u32 number, u32 by) { return (number + 0.5f) * fast_reciprocal(by); }
+
 template <class T>
 struct FloatForm {
     static LF_DEVICE void store(u8* to, u32 group, u32 groups, const f32 (&values)[GROUP]) {
@@ -121,56 +124,34 @@ LF_DEVICE f32 block_total(f32 own, f32 (&of_wave)[THREADS / WAVE]) {
     return wave_sum<WAVES>(of_wave[lane_index() % WAVES]);
 }
 
-// Stages the rows of some slots of a token as one, with the whole block.
+// Stages the rows of some slots of a token as one, with the whole block. With a norm, there is only
+// one. x and the norm's tensors are aligned.
+//
+// Every later step waits for this one, so loads leave before they are needed. But most registers
+// hold weights meanwhile.
 template <u32 THREADS, class Form>
-LF_DEVICE void stage_as_they_are(const Call& call, FloatRow x, u32 rows, u8* to) {
-    constexpr u32 IN_FLIGHT = 4;
-    const u32 per_row = call.columns / GROUP, groups = rows * per_row;
-    const f32 rows_per_group = rows > 1 ? fast_reciprocal(per_row) : 0;
-    for (u32 start = wave_index() * WAVE; start < groups; start += IN_FLIGHT * THREADS) {
-        Eight loaded[IN_FLIGHT] = {};
-        LF_UNROLL
-        for (u32 at = 0; at < IN_FLIGHT; ++at) {
-            const u32 group = start + at * THREADS + lane_index();
-            if (group >= groups) break;
-            const u32 row = (group + 0.5f) * rows_per_group;
-            loaded[at] = FloatRow{x.start + row * call.x_slot_step, x.type}.load_eight(
-                (group - row * per_row) * GROUP);
-        }
-        LF_NO_UNROLL
-        for (u32 first = start; first < smaller(groups, start + IN_FLIGHT * THREADS);
-             first += THREADS) {
-            f32 values[GROUP];
-            x.widen(loaded[0], values);
-            Form::store(to, first + lane_index(), groups, values);
-            LF_UNROLL
-            for (u32 at = 1; at < IN_FLIGHT; ++at) loaded[at - 1] = loaded[at];
-        }
-    }
-}
-
-// Passes after the first find x in the nearest cache.
-template <u32 THREADS, class Form>
-LF_DEVICE void stage_normalised(const Call& call, FloatRow x, u8* to) {
+LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     LF_SHARED f32 of_wave[2][THREADS / WAVE];
-    const FloatRow weight = call.norm_weight.row_of_matrix(0),
-                   bias = call.norm_bias.row_of_matrix(0);
-    const u32 groups = call.columns / GROUP;
+    const FloatRow weight = call.norm_weight.row_of_matrix(0), bias = call.norm_bias.row_of_matrix(0);
+    const u32 per_row = call.columns / GROUP, groups = rows * per_row;
     const auto column_of = [&](u32 group) { return smaller(group, groups - 1) * GROUP; };
-    Eight of_weight = weight.load_eight(column_of(thread_index())),
-          of_bias = bias.load_eight(column_of(thread_index()));
+    const auto load_x = [&](u32 group) {
+        const u32 row = rows > 1 ? small_quotient(smaller(group, groups - 1), per_row) : 0;
+        return FloatRow{x.start + row * call.x_slot_step, x.type}.load_eight(column_of(group) - row * call.columns);
+    };
+    Eight of_x = load_x(thread_index()), of_weight = {};
+    if (weight.is_present()) of_weight = weight.load_eight(column_of(thread_index()));
 
     // The mean, and then the mean square about it.
     f32 mean = 0, variance = 0, values[GROUP];
     LF_NO_UNROLL
-    for (u32 pass = call.norm == Norm::LAYER ? 0 : 1; pass < 2; ++pass) {
+    for (u32 pass = 2 - u32(call.norm); pass < 2; ++pass) {
         f32 sum = 0;
         LF_NO_UNROLL
         for (u32 group = thread_index(); group < groups; group += THREADS) {
-            x.widen(x.load_eight(group * GROUP), values);
+            x.widen(group < THREADS ? of_x : x.load_eight(group * GROUP), values);
             LF_UNROLL
-            for (u32 at = 0; at < GROUP; ++at)
-                sum = mul_add(values[at] - mean, pass == 0 ? 1 : values[at] - mean, sum);
+            for (const f32 value : values) sum = mul_add(value - mean, pass == 0 ? 1 : value - mean, sum);
         }
         variance = block_total<THREADS>(sum, of_wave[pass]) * fast_reciprocal(call.columns);
         mean = pass == 0 ? variance : mean;
@@ -179,28 +160,20 @@ LF_DEVICE void stage_normalised(const Call& call, FloatRow x, u8* to) {
 
     LF_NO_UNROLL
     for (u32 group = thread_index(); group - lane_index() < groups; group += THREADS) {
-        if (group >= THREADS)
-            of_weight = weight.load_eight(column_of(group)),
-            of_bias = bias.load_eight(column_of(group));
-        f32 weights[GROUP], biases[GROUP];
-        x.widen(x.load_eight(column_of(group)), values);
-        weight.widen(of_weight, weights);
-        bias.widen(of_bias, biases);
-        LF_UNROLL
-        for (u32 at = 0; at < GROUP; ++at)
-            values[at] = mul_add((values[at] - mean) * factor, weights[at], biases[at]);
+        f32 terms[GROUP];
+        x.widen(of_x, values);
+        if (weight.is_present()) {
+            weight.widen(group < THREADS ? of_weight : weight.load_eight(column_of(group)), terms);
+            LF_UNROLL
+            for (u32 at = 0; at < GROUP; ++at) values[at] = (values[at] - mean) * factor * terms[at];
+        }
+        if (bias.is_present()) {
+            bias.widen(bias.load_eight(column_of(group)), terms);
+            LF_UNROLL
+            for (u32 at = 0; at < GROUP; ++at) values[at] += terms[at];
+        }
+        if (group + THREADS < round_up(groups, WAVE)) of_x = load_x(group + THREADS);
         Form::store(to, group, groups, values);
-    }
-}
-
-// With a norm, there is only one row.
-template <u32 THREADS, class Form>
-LF_DEVICE void stage(const Call& call, u32 first_row, u32 rows, u8* to) {
-    const FloatRow x = call.x.row(first_row);
-    if (call.norm == Norm::NONE) {
-        stage_as_they_are<THREADS, Form>(call, x, rows, to);
-    } else {
-        stage_normalised<THREADS, Form>(call, x, to);
     }
 }
 
