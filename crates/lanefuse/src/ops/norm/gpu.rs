@@ -12,17 +12,16 @@ static SOURCE: Source = Source {
     includes: &[&common::PIECE, &common::ROWS],
 };
 
-const fn family(function: &'static str, threads: u32, blocks_per_unit: u32) -> [Kernel; 3] {
-    Kernel::new::<Params>(&SOURCE, function, threads)
-        .blocks_per_unit(blocks_per_unit)
-        .for_each_float()
+const fn kernel(function: &'static str, threads: u32, blocks_per_unit: u32) -> Kernel {
+    Kernel::new::<Params>(&SOURCE, function, threads).blocks_per_unit(blocks_per_unit)
 }
 
 // The threads, the rows in a block and the limits on columns mirror the kernels' own.
-static WAVE_KERNELS: [Kernel; 3] = family("norm::wave", 128, 6);
-static BLOCK_KERNELS: [Kernel; 3] = family("norm::block", 128, 6);
-static WIDE_KERNELS: [Kernel; 3] = family("norm::wide", 512, 1);
-static BASELINE_KERNELS: [Kernel; 3] = family("norm::baseline", 256, 1);
+static SHORT_KERNELS: [Kernel; 3] = kernel("norm::wave", 128, 8).arguments("24").for_each_float();
+static WAVE_KERNELS: [Kernel; 3] = kernel("norm::wave", 128, 6).arguments("32").for_each_float();
+static BLOCK_KERNELS: [Kernel; 3] = kernel("norm::block", 128, 6).for_each_float();
+static WIDE_KERNELS: [Kernel; 3] = kernel("norm::wide", 512, 1).for_each_float();
+static BASELINE_KERNELS: [Kernel; 3] = kernel("norm::baseline", 256, 1).for_each_float();
 
 macro_rules! in_registers {
     ($name:literal, $about:literal, $kernels:ident, rows: $rows:literal, most: $most:literal) => {
@@ -38,11 +37,14 @@ macro_rules! in_registers {
     };
 }
 
+pub(super) const SHORT: Variant<Problem> =
+    in_registers!("short", "As `wave`, in fewer registers", SHORT_KERNELS, rows: 4, most: 768);
 pub(super) const WAVE: Variant<Problem> =
     in_registers!("wave", "32 lanes hold a row in registers", WAVE_KERNELS, rows: 4, most: 1024);
 pub(super) const BLOCK: Variant<Problem> =
     in_registers!("block", "128 threads hold a row", BLOCK_KERNELS, rows: 1, most: 4096);
-pub(super) const WIDE: Variant<Problem> = in_registers!("wide", "512 threads hold a row and its weights", WIDE_KERNELS, rows: 1, most: 8192);
+pub(super) const WIDE: Variant<Problem> =
+    in_registers!("wide", "512 threads; for a few rows", WIDE_KERNELS, rows: 1, most: 8192);
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "A block takes a row, in passes", &BASELINE_KERNELS, baseline);

@@ -210,9 +210,9 @@ LF_DEVICE void row_in_registers(const Params& p) {
     if (member == 0 && row == wanted) statistics.store(p, row);
 }
 
-template <class T>
+template <class T, u32 PER_THREAD>
 LF_DEVICE void wave(const Params& p) {
-    row_in_registers<T, /*THREADS=*/128, /*TEAM=*/32, /*PER_THREAD=*/32, /*EARLY=*/false>(p);
+    row_in_registers<T, /*THREADS=*/128, /*TEAM=*/32, PER_THREAD, /*EARLY=*/false>(p);
 }
 
 template <class T>
