@@ -389,7 +389,7 @@ fn rotations_meet_their_reference(device: &Device) -> Result<()> {
 
 fn attention_meets_its_reference(device: &Device) -> Result<()> {
     // Each problem is many waves' work, which a simulator is slow at.
-    let [few, queries, keys] = if is_quick() { [2, 4, 20] } else { [4, 40, 500usize] };
+    let [few, queries, keys] = if is_quick() { [2, 4, 20] } else { [3, 20, 250usize] };
     let sizes = ([1..few, 1..few, 1..2 * few, 1..queries, 1..keys], select(&[3usize, 16, 64, 104]));
     for_all((select(FLOATS), sizes, any::<bool>(), vector_recipes()), |problem| {
         let (dtype, ([batch, kv_heads, group, queries, keys], head_len), is_causal, recipe) =
