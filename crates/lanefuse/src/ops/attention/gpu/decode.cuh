@@ -148,7 +148,8 @@ struct Scan {
             }
         };
 
-        u32 first = begin + wave_index() * WAVE_KEYS;
+        // Known to be the same in all lanes, it takes fewer registers. A tile has none to spare.
+        u32 first = begin + broadcast(wave_index(), 0) * WAVE_KEYS;
         if (first >= end) return;
         Piece<T> q[HEADS] = {}, k[STEPS], v[STEPS];
         LF_UNROLL
