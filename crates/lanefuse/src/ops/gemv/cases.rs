@@ -228,12 +228,12 @@ impl Checked for GemvOp {
         ];
         // On both sides of what a block's shared memory holds, and with many rows or tokens.
         let large = [
-            dense(f32, F32, [1, 9, 11_272], "rms").raw(),
-            dense(f32, F32, [1, 9, 11_280], "layer").raw(),
-            dense(bf16, BF16, [1, 9, 22_584], "gate").raw(),
-            dense(bf16, BF16, [1, 9, 22_592], "").raw(),
-            dense(Q4_0, BF16, [1, 9, 34_816], "rms").packed(),
-            dense(Q4_0, BF16, [1, 9, 34_848], "").packed(),
+            dense(f32, F32, [1, 9, 11_296], "rms").raw(),
+            dense(f32, F32, [1, 9, 11_304], "layer").raw(),
+            dense(bf16, BF16, [1, 9, 22_592], "gate").raw(),
+            dense(bf16, BF16, [1, 9, 22_600], "").raw(),
+            dense(Q4_0, BF16, [1, 9, 34_912], "rms").packed(),
+            dense(Q4_0, BF16, [1, 9, 34_944], "").packed(),
             dense(Q8_0, BF16, [1, 600_001, 32], "bias wide-y").packed(),
             dense(Q4K, F16, [1, 14_336, 4096], "gate rms").packed(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),
