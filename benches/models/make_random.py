@@ -74,7 +74,9 @@ def llama(path: Path) -> int:
         blocks = generator.integers(0, 256, (DISTINCT_BLOCKS, size), np.uint8)
         for offset, scale in scales.items():
             blocks[:, offset : offset + 2] = np.array([scale], np.float16).view(np.uint8)
-        pools[kind] = np.tile(blocks, (VOCABULARY * HIDDEN // BLOCK_WEIGHTS // DISTINCT_BLOCKS + 2, 1))
+        pools[kind] = np.tile(
+            blocks, (VOCABULARY * HIDDEN // BLOCK_WEIGHTS // DISTINCT_BLOCKS + 2, 1)
+        )
     for name, (kind, rows, columns) in llama_matrices().items():
         start = generator.integers(DISTINCT_BLOCKS)
         data = pools[kind][start : start + rows * columns // BLOCK_WEIGHTS].reshape(rows, -1)

@@ -26,12 +26,10 @@ fn main() -> anyhow::Result<()> {
     let (name, device) = (std::env::args().nth(1).unwrap_or(TINY_MODEL.into()), Device::auto()?);
     for is_fused in [true, false] {
         let model = Pretrained::open(&name)?.fusion(is_fused).load(&device)?;
-        let prompt: Vec<u32> = (10..100).cycle().take(PROMPT_TOKENS.min(model.context() - 1)).collect();
-        let (first, more) = (Generate::new().max_tokens(1), Generate::new().max_tokens(NEW_TOKENS + 1));
-        for set in std::env::var("K_SETS").unwrap_or_default().split(';') { //TEMP
-        for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::set_var(kv.0, kv.1) } } //TEMP
-        eprint!("{set} "); //TEMP
-        if std::env::var("K_FAST").is_ok() { let r = (0..3).map(|_| more.run(&model, &prompt[..8]).unwrap().tokens_per_second).fold(0.0, f64::max); eprint!("{:.0} us | ", 1e6 / r); for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::remove_var(kv.0) } } continue; } //TEMP
+        let prompt: Vec<u32> =
+            (10..100).cycle().take(PROMPT_TOKENS.min(model.context() - 1)).collect();
+        let (first, more) =
+            (Generate::new().max_tokens(1), Generate::new().max_tokens(NEW_TOKENS + 1));
         let report = json!({
             "device": device.name(),
             "fusion": is_fused,
@@ -40,8 +38,6 @@ fn main() -> anyhow::Result<()> {
             "steps": more.run(&model, &prompt[..8])?.tokens.len() - 1,
         });
         println!("{report}");
-        for kv in set.split(',').filter_map(|it| it.split_once('=')) { unsafe { std::env::remove_var(kv.0) } } //TEMP
-        if !is_fused { break } } if std::env::var("K_FAST").is_ok() { eprintln!(); break } //TEMP
     }
     Ok(())
 }

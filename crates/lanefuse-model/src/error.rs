@@ -42,7 +42,9 @@ pub enum Error {
     },
 
     /// The logits were NaN or infinite, so that no token could be drawn.
-    #[error("the logits after position {position} are not finite: the weights are damaged, or the activations' type is too narrow for this model")]
+    #[error(
+        "the logits after position {position} are not finite: the weights are damaged, or the activations' type is too narrow for this model"
+    )]
     #[non_exhaustive]
     NotFinite {
         /// Of the last token that went in, from 0.

@@ -47,10 +47,19 @@ pub struct Timing {
 }
 
 impl Decoder {
-    pub fn load(device: &Device, config: &Config, checkpoint: &Checkpoint, is_fused: bool, activations: Option<DType>) -> Result<Self> {
-        let (weights, is_cpu) = (Weights::load(device, config, checkpoint)?, device.kind() == BackendKind::Cpu);
+    pub fn load(
+        device: &Device,
+        config: &Config,
+        checkpoint: &Checkpoint,
+        is_fused: bool,
+        activations: Option<DType>,
+    ) -> Result<Self> {
+        let (weights, is_cpu) =
+            (Weights::load(device, config, checkpoint)?, device.kind() == BackendKind::Cpu);
         let inv_freq = match &config.positions {
-            Positions::Rotary { inv_freq, .. } => Some(Tensor::from_slice(device, inv_freq, [inv_freq.len()])?),
+            Positions::Rotary { inv_freq, .. } => {
+                Some(Tensor::from_slice(device, inv_freq, [inv_freq.len()])?)
+            }
             Positions::Learned => None,
         };
         // Tensor cores want one 16-bit type on both sides.
@@ -60,8 +69,17 @@ impl Decoder {
             Some(WeightFormat::F16) => DType::F16,
             _ => DType::BF16,
         };
-        let (dtype, pace) = (activations.unwrap_or(suited), if is_cpu { ON_THE_CPU } else { ON_A_GPU });
-        Ok(Self { device: device.clone(), config: config.clone(), weights, inv_freq, dtype, is_fused, pace })
+        let (dtype, pace) =
+            (activations.unwrap_or(suited), if is_cpu { ON_THE_CPU } else { ON_A_GPU });
+        Ok(Self {
+            device: device.clone(),
+            config: config.clone(),
+            weights,
+            inv_freq,
+            dtype,
+            is_fused,
+            pace,
+        })
     }
 
     /// Of the last token.
@@ -72,10 +90,21 @@ impl Decoder {
     }
 
     /// `max_tokens` is at least 1, and fits the context together with the prompt.
-    pub fn generate(&self, prompt: &[u32], max_tokens: usize, sampling: &Sampling, on_token: &mut dyn FnMut(u32) -> ControlFlow<()>) -> Result<Timing> {
+    pub fn generate(
+        &self,
+        prompt: &[u32],
+        max_tokens: usize,
+        sampling: &Sampling,
+        on_token: &mut dyn FnMut(u32) -> ControlFlow<()>,
+    ) -> Result<Timing> {
         let Sampling { temperature, top_k, top_p, seed } = *sampling;
         // A token's offset is its position, however the steps are grouped.
-        let sample = Sample::new().temperature(temperature).top_k(top_k).top_p(top_p).seed(seed).index_type(DType::U32);
+        let sample = Sample::new()
+            .temperature(temperature)
+            .top_k(top_k)
+            .top_p(top_p)
+            .seed(seed)
+            .index_type(DType::U32);
         let mut sequence = self.sequence(prompt, max_tokens)?;
         self.device.scope(|| {
             let mut steps = Steps::capture(&self.device, &mut sequence, &sample, self.pace.steps)?;
@@ -84,7 +113,11 @@ impl Decoder {
             let started = Instant::now();
             self.read(&mut sequence, prompt)?;
             let first = sample.clone().offset(prompt.len() as u64).run(&sequence.logits)?;
-            let mut drawn = vec![steps::checked(first.tokens.to_vec()?[0], first.valid.to_vec()?[0], prompt.len() - 1)];
+            let mut drawn = vec![steps::checked(
+                first.tokens.to_vec()?[0],
+                first.valid.to_vec()?[0],
+                prompt.len() - 1,
+            )];
             let mut timing = Timing { prompt: started.elapsed(), ..Timing::default() };
 
             let started = Instant::now();
@@ -108,7 +141,11 @@ impl Decoder {
     }
 
     fn sequence(&self, prompt: &[u32], new_tokens: usize) -> Result<Sequence<'_>> {
-        Ok(Sequence::new(self, prompt.len() + new_tokens, prompt.len().min(self.pace.prompt_tokens))?)
+        Ok(Sequence::new(
+            self,
+            prompt.len() + new_tokens,
+            prompt.len().min(self.pace.prompt_tokens),
+        )?)
     }
 
     /// Runs a prompt through the model in batches, and leaves the logits of its last token.
@@ -118,7 +155,10 @@ impl Decoder {
         let both = Tensor::from_slice(&self.device, &both, [2 * len])?;
         for start in (0..len).step_by(at_once) {
             let end = len.min(start + at_once);
-            let (tokens, positions) = (both.view().narrow(0, start..end)?, both.view().narrow(0, len + start..len + end)?);
+            let (tokens, positions) = (
+                both.view().narrow(0, start..end)?,
+                both.view().narrow(0, len + start..len + end)?,
+            );
             sequence.advance(Step { tokens, positions, length: Length::Known(end) })?;
         }
         Ok(sequence.predict((len - 1) % at_once)?)

@@ -19,16 +19,30 @@ pub struct Steps {
 impl Steps {
     /// Also runs one step, on a token at position 0 that a prompt overwrites, since nothing may be
     /// allocated during a capture.
-    pub fn capture(device: &Device, sequence: &mut Sequence<'_>, sample: &Sample<'_>, count: usize) -> Result<Self> {
+    pub fn capture(
+        device: &Device,
+        sequence: &mut Sequence<'_>,
+        sample: &Sample<'_>,
+        count: usize,
+    ) -> Result<Self> {
         let mut state = Tensor::zeros(device, DType::U32, [2 * (count + 1)])?;
         let mut valid = Tensor::zeros(device, DType::U8, [count])?;
         let mut step = |at: usize| {
             let [tokens, positions] = state.view_mut().split_mut(0, [count + 1; 2])?;
             let [token, next] = tokens.narrow(0, at..at + 2)?.split_mut(0, [1, 1])?;
             let [position, length] = positions.narrow(0, at..at + 2)?.split_mut(0, [1, 1])?;
-            sequence.advance(Step { tokens: token.view(), positions: position.view(), length: Length::OnDevice(length.view()) })?;
+            sequence.advance(Step {
+                tokens: token.view(),
+                positions: position.view(),
+                length: Length::OnDevice(length.view()),
+            })?;
             sequence.predict(0)?;
-            sample.clone().offsets(&length).run_into(&sequence.logits, next, valid.view_mut().narrow(0, at..=at)?, None)
+            sample.clone().offsets(&length).run_into(
+                &sequence.logits,
+                next,
+                valid.view_mut().narrow(0, at..=at)?,
+                None,
+            )
         };
         step(0)?;
         let graphs = (0..count).map(|at| device.capture(|| step(at))).collect::<Result<_, _>>()?;
@@ -38,7 +52,8 @@ impl Steps {
     /// The tokens that follow `token` at `position`: a round of them, and at most `most`.
     pub fn run(&mut self, token: u32, position: usize, most: usize) -> Result<Vec<Result<u32>>> {
         let (places, count) = (self.graphs.len() + 1, self.graphs.len().min(most));
-        let state: Vec<_> = std::iter::repeat_n(token, places).chain((position as u32..).take(places)).collect();
+        let state: Vec<_> =
+            std::iter::repeat_n(token, places).chain((position as u32..).take(places)).collect();
         self.state.view_mut().copy_from_slice(&state)?;
         self.graphs[..count].iter().try_for_each(Graph::replay)?;
         let (state, valid) = (self.state.to_vec::<u32>()?, self.valid.to_vec::<u8>()?);

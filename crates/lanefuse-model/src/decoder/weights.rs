@@ -51,7 +51,8 @@ impl Weights {
         // Each matrix is in memory twice for a moment. With the largest first, that sets no peak.
         let embedding = loader.linear(&[Role::TokenEmbedding])?.weight;
         let head = loader.optional(Role::OutputHead)?.map(|head| head.weight);
-        let positions = loader.optional(Role::PositionEmbedding)?.map(|table| loader.as_floats(&table.weight));
+        let positions =
+            loader.optional(Role::PositionEmbedding)?.map(|table| loader.as_floats(&table.weight));
         Ok(Self {
             embedding,
             head,
@@ -95,7 +96,8 @@ impl Loader<'_> {
     /// One matrix, or several of one format with their rows joined.
     fn linear(&self, roles: &[Role]) -> Result<Linear> {
         let Matrix { format, mut shape, .. } = self.matrix(roles[0]);
-        let (mut bytes, mut biases, mut has_bias, rows) = (Vec::new(), Vec::new(), false, shape.len() - 2);
+        let (mut bytes, mut biases, mut has_bias, rows) =
+            (Vec::new(), Vec::new(), false, shape.len() - 2);
         for &role in roles {
             let (matrix, bias) = (self.matrix(role), self.checkpoint.bias(role)?);
             matrix.append_to(&mut bytes)?;
@@ -108,7 +110,8 @@ impl Loader<'_> {
     }
 
     fn affine(&self, role: Role) -> Result<Affine> {
-        let weight = self.vector(self.checkpoint.vector(role)?)?.expect("a checkpoint has each norm");
+        let weight =
+            self.vector(self.checkpoint.vector(role)?)?.expect("a checkpoint has each norm");
         Ok(Affine { weight, bias: self.vector(self.checkpoint.bias(role)?)? })
     }
 

@@ -27,8 +27,12 @@ impl<'a> Trial<'a> {
         inputs.resize(op.spec().tensors.len(), None);
         let judge = op.judge(&options, &inputs)?;
         if let Some((format, slots)) = case.packed {
-            for raw in inputs.iter_mut().enumerate().filter(|it| slots.contains(&it.0)).flat_map(|it| it.1) {
-                *raw = HostTensor::download(pack::on_device(format, raw.upload(device)?.view())?.view())?;
+            for raw in
+                inputs.iter_mut().enumerate().filter(|it| slots.contains(&it.0)).flat_map(|it| it.1)
+            {
+                *raw = HostTensor::download(
+                    pack::on_device(format, raw.upload(device)?.view())?.view(),
+                )?;
             }
         }
         let input_layouts = (inputs.iter().enumerate())

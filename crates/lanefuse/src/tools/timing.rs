@@ -8,6 +8,8 @@ use crate::tensor::{Device, Graph};
 const MAX_CALLS: usize = 200;
 const MIN_REPLAYS: usize = 5;
 const MAX_REPLAYS: usize = 15;
+/// What takes this long, and twice as long as the best, has its time from two calls.
+const SLOW: Duration = Duration::from_millis(20);
 
 /// How long to spend on a time.
 #[derive(Clone, Copy)]
@@ -94,7 +96,8 @@ pub(super) fn race(
     let best = guesses.iter().min().copied().unwrap_or_default();
     let mut contenders = Vec::new();
     for (at, &guess) in guesses.iter().enumerate() {
-        let has_a_chance = guess <= best || guess.div_duration_f64(best) <= effort.hopeless;
+        let has_a_chance = guess <= best
+            || guess < SLOW.max(2 * best) && guess.div_duration_f64(best) <= effort.hopeless;
         let contender = || Contender::new(device, effort, (sets, guess), |set| call(at, set));
         contenders.push(has_a_chance.then(contender).transpose()?);
     }

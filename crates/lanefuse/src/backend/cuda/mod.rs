@@ -222,8 +222,7 @@ impl Gpu for Cuda {
         (config.blockDimX, config.blockDimY, config.blockDimZ) = (grid.threads, 1, 1);
         (config.sharedMemBytes, config.hStream) = (grid.dynamic_shared, stream.0 as _);
         config.attrs = &mut early;
-        config.numAttrs =
-            (grid.starts_early && self.can_start_early && std::env::var("K_NOPDL").is_err()).into();
+        config.numAttrs = (grid.starts_early && self.can_start_early).into();
         let list = &mut params.cast_mut();
         in_context!(self, call!(cuLaunchKernelEx(&config, function.0 as _, list, null_mut())))
     }

@@ -53,8 +53,6 @@ impl Program {
         kernels.iter().for_each(|kernel| kernel.source.collect_into(&mut headers));
         let mut options = vec!["-std=c++17".into(), format!("-DLF_WAVE={}", target.wave)];
         options.extend_from_slice(&target.vendor_options);
-        options.extend(std::env::var("K_DEFS").unwrap_or_default().split_whitespace().map(|it| format!("-D{it}"))); //TEMP
-        for it in &mut headers { if let Ok(text) = std::fs::read_to_string(format!("{}/{}", std::env::var("K_SRC").unwrap_or("/none".into()), it.0)) { it.1 = text.leak(); } } //TEMP
         Self {
             name: kernels.first().map(|kernel| kernel.entry_point()).unwrap_or_default(),
             arch: target.arch.clone(),

@@ -17,7 +17,10 @@ static SOURCE: Source = Source {
 };
 
 const fn family(function: &'static str) -> [Kernel; 3] {
-    Kernel::new::<Params>(&SOURCE, function, THREADS).blocks_per_unit(6).starting_early().for_each_float()
+    Kernel::new::<Params>(&SOURCE, function, THREADS)
+        .blocks_per_unit(6)
+        .starting_early()
+        .for_each_float()
 }
 
 static VECTOR_KERNELS: [Kernel; 3] = family("activation::vectors");

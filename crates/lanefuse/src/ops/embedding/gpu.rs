@@ -24,12 +24,12 @@ static BASELINE_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::baseline", THREADS)];
 
 pub(super) const VECTORS: Variant<Problem> =
-    Variant::gpu("vectors", "Eight columns a thread", &VECTOR_KERNEL, vectors).accepting(
-        |problem| match problem.y.row_len() % GROUP_COLUMNS {
+    Variant::gpu("vectors", "Eight columns a thread", &VECTOR_KERNEL, vectors)
+        .accepting(|problem| match problem.y.row_len() % GROUP_COLUMNS {
             0 => Ok(()),
             _ => Err("columns in multiples of 8"),
-        },
-    ).borrowing(&FALLBACK);
+        })
+        .borrowing(&FALLBACK);
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "An element a thread", &BASELINE_KERNEL, baseline);
@@ -40,10 +40,14 @@ unsafe impl gpu::Params for Lookup {
 }
 
 unsafe fn vectors(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
-    let (lookup, blocks) = (Lookup::new(problem, operands), (problem.y.len() / GROUP_COLUMNS).div_ceil(THREADS as usize));
+    let (lookup, blocks) = (
+        Lookup::new(problem, operands),
+        (problem.y.len() / GROUP_COLUMNS).div_ceil(THREADS as usize),
+    );
     // SAFETY: the operands were validated, and the kernel holds indices to their tables.
     unsafe {
-        match [lookup.y, lookup.float_weight, lookup.position_weight].iter().all(Floats::is_aligned) {
+        match [lookup.y, lookup.float_weight, lookup.position_weight].iter().all(Floats::is_aligned)
+        {
             true => launcher.launch(&VECTOR_KERNEL[0], blocks, &lookup),
             false => baseline(problem, operands, launcher),
         }

@@ -73,7 +73,8 @@ LF_DEVICE void baseline(const Params& p) {
 LF_DEVICE void vectors(const Params& p) {
     await_earlier_launches();
     for_each_run<GROUP>(p, [&](const Token& token, u32 column) {
-        const FloatRow of_id = p.float_weight.row_of_matrix(token.id), of_place = p.position_weight.row_of_matrix(token.place);
+        const FloatRow of_id = p.float_weight.row_of_matrix(token.id),
+                       of_place = p.position_weight.row_of_matrix(token.place);
         const Eight place = token.has_place ? of_place.load_eight(column) : Eight{};
         f32 values[GROUP] = {}, added[GROUP];
         if (token.is_known && p.storage.has_blocks()) {

@@ -251,8 +251,8 @@ impl Checked for GemvOp {
         let (is_cpu, bf16) = (device.level.is_some(), WeightFormat::BF16);
         let x_type = if is_cpu { F32 } else { BF16 };
         let llama = |format, tokens| dense(format, x_type, [tokens, 14_336, 4096], "gate");
-        let mut cases = vec![llama(bf16, 1).timed(false)];
-        for format in [Q8_0, Q4_0, Q4K, Q6K] {
+        let mut cases = Vec::new();
+        for format in [bf16, Q8_0, Q4_0, Q4K, Q6K] {
             cases.extend([true, false].map(|is_packed| llama(format, 1).timed(is_packed)));
         }
         cases.extend(

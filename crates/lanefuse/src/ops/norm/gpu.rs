@@ -17,11 +17,14 @@ const fn kernel(function: &'static str, threads: u32, blocks_per_unit: u32) -> K
 }
 
 // The threads, the rows in a block and the limits on columns mirror the kernels' own.
-static SHORT_KERNELS: [Kernel; 3] = kernel("norm::wave", 128, 8).arguments("24").starting_early().for_each_float();
-static WAVE_KERNELS: [Kernel; 3] = kernel("norm::wave", 128, 6).arguments("32").starting_early().for_each_float();
+static SHORT_KERNELS: [Kernel; 3] =
+    kernel("norm::wave", 128, 8).arguments("24").starting_early().for_each_float();
+static WAVE_KERNELS: [Kernel; 3] =
+    kernel("norm::wave", 128, 6).arguments("32").starting_early().for_each_float();
 static BLOCK_KERNELS: [Kernel; 3] = kernel("norm::block", 128, 6).starting_early().for_each_float();
 static WIDE_KERNELS: [Kernel; 3] = kernel("norm::wide", 512, 1).starting_early().for_each_float();
-static BASELINE_KERNELS: [Kernel; 3] = kernel("norm::baseline", 256, 1).starting_early().for_each_float();
+static BASELINE_KERNELS: [Kernel; 3] =
+    kernel("norm::baseline", 256, 1).starting_early().for_each_float();
 
 macro_rules! in_registers {
     ($name:literal, $about:literal, $kernels:ident, rows: $rows:literal, most: $most:literal) => {

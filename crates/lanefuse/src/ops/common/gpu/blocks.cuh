@@ -283,8 +283,8 @@ struct Packed : Blocks<FORMAT> {
                 LF_UNROLL
                 for (u32 at = 0; at < 4; ++at) words[at] = got.words[at];
             } else {
-            load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
-}
+                load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
+            }
         });
         return held;
     }

@@ -56,7 +56,8 @@ struct FloatRow {
     LF_DEVICE void widen(const Eight& got, f32 (&values)[8]) const {
         if (type == FloatType::F32) {
             LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? got.low : got.high, at % 4);
+            for (u32 at = 0; at < 8; ++at)
+                values[at] = element<f32>(at < 4 ? got.low : got.high, at % 4);
         } else if (type == FloatType::F16) {
             LF_UNROLL
             for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(got.low, at);

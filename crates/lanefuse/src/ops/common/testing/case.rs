@@ -85,12 +85,9 @@ impl Case {
         Self { aligned, ..self }
     }
 
-    /// Gives the op these matrices as a `PackedWeight` holds them. Floats stay as they are.
+    /// Gives the op these matrices as a `PackedWeight` holds them. Floats keep their layout.
     pub(crate) fn packing(self, format: WeightFormat, slots: &'static [usize]) -> Self {
-        if !format.has_blocks() {
-            return self;
-        }
-        Self { packed: Some((format, slots)), ..self }
+        Self { packed: format.has_blocks().then_some((format, slots)), ..self }
             .with(OptionSpec::PACKED, true)
             .tagged("packed")
     }

@@ -61,7 +61,9 @@ impl Storage {
     ) -> Result<(Self, usize)> {
         let wrong = |expected: String| Err(spec.wrong(spec.tensors[slot].name, expected, weight));
         let format = match WeightFormat::of_floats(weight.dtype()) {
-            _ if options.is_set(FORMAT) => options.choice(FORMAT, &WeightFormat::ALL, WeightFormat::name),
+            _ if options.is_set(FORMAT) => {
+                options.choice(FORMAT, &WeightFormat::ALL, WeightFormat::name)
+            }
             Some(format) => format,
             None => return wrong("floats, or bytes with a `weight_format`".into()),
         };

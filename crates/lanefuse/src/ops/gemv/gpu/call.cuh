@@ -95,7 +95,6 @@ struct Params {
     u32 first_block;
     Divisor parts;
     u32 form;
-    u32 prefetched;
     Call call;
 
     LF_DEVICE Tile tile(u32 at) const {
@@ -119,8 +118,8 @@ struct Sums {
     f32 gate;
 };
 
-// An element of y on its way, in three steps that may be far apart: finding it, loading what it needs
-// besides its sums, and finishing it.
+// An element of y on its way, in three steps that may be far apart: finding it, loading what it
+// needs besides its sums, and finishing it.
 struct Output {
     u32 slot;
     u32 column;
@@ -134,7 +133,10 @@ struct Output {
     u32 gate_bias = 0;
 
     LF_DEVICE Output(const Call& call, u32 row, u32 column)
-        : slot(row * call.terms()), column(column), y(call.y.row(row)), residuals(call.residual.row(row)) {}
+        : slot(row * call.terms()),
+          column(column),
+          y(call.y.row(row)),
+          residuals(call.residual.row(row)) {}
 
     LF_DEVICE Output& load(const Call& call) {
         residual = residuals.load_bits(column);
@@ -143,7 +145,8 @@ struct Output {
     }
 
     LF_DEVICE void load_slot(const Call& call) {
-        if (call.has_ids()) expert = call.expert_of(slot), share = call.expert_weights.number(slot, 1);
+        if (call.has_ids())
+            expert = call.expert_of(slot), share = call.expert_weights.number(slot, 1);
         if (expert == call.experts) return;
         bias = call.bias.row_of_matrix(expert).load_bits(column);
         gate_bias = call.gate_bias.row_of_matrix(expert).load_bits(column);
@@ -159,7 +162,8 @@ struct Output {
             if (expert == call.experts) continue;
             const Sums sums = sums_of(slot, expert);
             f32 value = sums.up + widen(call.bias.type, bias);
-            if (call.has_gate()) value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
+            if (call.has_gate())
+                value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
             total += share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
         }
         return mul_add(total, call.scale, widen(call.residual.type, residual));
@@ -177,7 +181,10 @@ LF_DEVICE void deliver(const Params& p, u32 slot, u32 pair, u32 half, f32 first,
     const u32 column = p.call.y_column(pair, half);
     if (column >= p.call.rows) return;
     const Sums sums = {half == 0 ? first : second, second};
-    if (p.sums == nullptr) return Output(p.call, slot, column).load(p.call).write(p.call, [&](u32, u32) { return sums; });
+    if (p.sums == nullptr)
+        return Output(p.call, slot, column).load(p.call).write(p.call, [&](u32, u32) {
+            return sums;
+        });
     p.sums[slot * p.sums_step + column] = sums.up;
     if (p.call.has_gate()) p.sums[slot * p.sums_step + p.call.rows + column] = sums.gate;
 }

@@ -79,7 +79,8 @@ const BY_SIXTY_FOUR: Tiling =
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Params {
-    /// Rows of x in the form that a product reads, and the bytes between them.
+    /// Rows of x in the form that a product reads, and the bytes between them. `single` stages its
+    /// own, in so many bytes of shared memory.
     staged: usize,
     staged_step: usize,
     /// Where unfinished sums go, or 0 to finish them at once; and the sums from slot to slot.
@@ -94,8 +95,6 @@ struct Params {
     /// The blocks that share a row of y.
     parts: Divisor,
     form: Form,
-    /// What is asked for ahead: the items of a wave in `single`, and the pieces of a row in `narrow`.
-    prefetched: u32,
     call: Call,
 }
 
@@ -118,7 +117,6 @@ impl Params {
             first_block: 0,
             parts: Divisor::new(1),
             form: Form::F32,
-            prefetched: 0,
             call,
         }
     }
@@ -173,7 +171,8 @@ impl Form {
 }
 
 fn is_aligned(call: &Call) -> bool {
-    [call.weight, call.gate].iter().all(|matrix| matrix.is_aligned_for(call.storage)) && [call.x, call.norm_weight, call.norm_bias].iter().all(Floats::is_aligned)
+    [call.weight, call.gate].iter().all(|matrix| matrix.is_aligned_for(call.storage))
+        && [call.x, call.norm_weight, call.norm_bias].iter().all(Floats::is_aligned)
 }
 
 fn accepts_columns(problem: &Problem) -> Result<(), &'static str> {
@@ -217,11 +216,13 @@ impl Room {
         let (form, stretch) = match format.has_blocks() {
             true => (Form::Bytes, 32 * PIECE_WEIGHTS),
             false => {
-                let dtype = if kernels::is_all_16_bit(problem) { problem.x_type } else { DType::F32 };
+                let dtype =
+                    if kernels::is_all_16_bit(problem) { problem.x_type } else { DType::F32 };
                 (Form::of(dtype), 32 * 4 * VECTOR_BYTES / format.dtype().size())
             }
         };
-        let x_bytes = form.row_bytes(problem.columns * if problem.x_is_per_slot { terms } else { 1 });
+        let x_bytes =
+            form.row_bytes(problem.columns * if problem.x_is_per_slot { terms } else { 1 });
         let pair_bytes = terms * problem.columns.div_ceil(stretch) * ITEM_BYTES;
         Self { x_bytes, pairs: SHARED_BYTES.saturating_sub(x_bytes) / pair_bytes }
     }
@@ -241,10 +242,6 @@ fn accepts_single(problem: &Problem, is_summed: bool) -> Result<(), &'static str
     }
 }
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
-
 /// # Safety
 ///
 /// `params` must be valid for the problem, but for the fields that share out the work.
@@ -260,7 +257,7 @@ unsafe fn launch_single(
     // A block has all of a multiprocessor's registers, so whole rounds of them end together.
     let resident = (device.units / runs).max(1);
     let parts = pairs.div_ceil(room.pairs).next_multiple_of(resident).min(pairs);
-    let params = Params { parts: Divisor::new(parts), staged_step: room.x_bytes, prefetched: knob("K_PREFETCH", 2) as u32, ..params };
+    let params = Params { parts: Divisor::new(parts), staged_step: room.x_bytes, ..params };
     // SAFETY: the caller vouches for the rest, and no block has more items than it has room for.
     unsafe { params.launch(launcher, member(&kernels::SINGLE, problem), runs * parts) }
 }
@@ -292,7 +289,8 @@ unsafe fn unfused(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
         ..Params::new(call)
     };
     let mut bare = call;
-    (bare.gate, bare.norm, bare.bias) = (Matrix::ABSENT, Norm::None, Floats::ABSENT);
+    (bare.gate, bare.norm) = (Matrix::ABSENT, Norm::None);
+    [bare.norm_weight, bare.norm_bias, bare.bias] = [Floats::ABSENT; 3];
     // SAFETY: the operands were validated, and the workspace has room for the normalised x and for
     // the sums of both matrices.
     unsafe {
@@ -374,8 +372,7 @@ impl Tiling {
             (Call::new(problem, operands), self.form(problem), self.workspace(problem));
         let (tiles, at) =
             (problem.most_tiles(self.slots), |offset| operands.scratch.address + offset);
-        let is_ready = form == Form::of(problem.x_type)
-            && problem.norm == Norm::None;
+        let is_ready = form == Form::of(problem.x_type) && problem.norm == Norm::None;
         let as_it_is = call.x.rows.even_step().filter(|_| is_ready);
         let params = Params {
             staged: as_it_is.map_or(at(workspace.staged), |_| call.x.rows.address(0)),
@@ -387,7 +384,6 @@ impl Tiling {
             tile_count: tiles as u32,
             tile_slots: self.slots as u32,
             form,
-            prefetched: knob("K_ROW", 128) as u32,
             ..Params::new(call)
         };
         let preparing = usize::from(problem.has_ids) + as_it_is.map_or(problem.x_rows(), |_| 0);

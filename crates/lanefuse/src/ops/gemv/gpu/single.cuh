@@ -11,26 +11,23 @@
 
 namespace lf::gemv {
 
-#ifdef K_TRACE
-extern "C" __device__ int printf(const char*, ...);
-__device__ u32 launches;
-#define T(i) ts[i] = clock()
-#else
-#define T(i)
-#endif
 constexpr u32 SINGLE_THREADS = 512, SINGLE_WAVES = SINGLE_THREADS / WAVE;
 constexpr u32 SHARED_BYTES = 47 * 1024, MAX_TERMS = 32;
 
-// How a lane spends about 64 registers on weights: the pieces that it has of each of an item's rows,
-// and the items in flight. Reading a raw piece waits for its bytes, so those are prefetched instead.
+// How a lane spends about 64 registers on weights: the pieces that it has of each of an item's
+// rows, and the items in flight. Reading a raw piece waits for its bytes, so those are prefetched
+// instead.
 template <class Reader>
-constexpr u32 DEPTH = !HAS_BLOCKS<Reader> ? 4 : Reader::IS_RAW || !Reader::IS_BULKY ? 2 : 1;
+constexpr u32 DEPTH = !HAS_BLOCKS<Reader>                   ? 4
+                      : Reader::IS_RAW || !Reader::IS_BULKY ? 2
+                                                            : 1;
 template <class Reader>
-constexpr u32 IN_FLIGHT = Reader::IS_RAW ? 1 : DEPTH<Reader> == 1 ? 3 : 2;
-#ifndef K_AHEAD
-#define K_AHEAD 2
-#endif
-constexpr u32 RAW_PAIRS_AHEAD = K_AHEAD;
+constexpr u32 IN_FLIGHT = Reader::IS_RAW       ? 1
+                          : DEPTH<Reader> == 1 ? 3
+                                               : 2;
+constexpr u32 RAW_PAIRS_AHEAD = 2;
+// Of weights that an earlier launch may still be writing.
+constexpr u32 PREFETCHED_ITEMS = 2;
 
 // Adds up two values across the wave with the exchanges of one. Even lanes get the first total, and
 // odd lanes the second.
@@ -69,14 +66,18 @@ struct Share {
         terms = p.sums == nullptr ? p.call.terms() : 1;
     }
 
-    LF_DEVICE u32 first_item_of(u32 wave) const { return pairs * stretches * terms * wave / SINGLE_WAVES; }
+    LF_DEVICE u32 first_item_of(u32 wave) const {
+        return pairs * stretches * terms * wave / SINGLE_WAVES;
+    }
 
     // The pair and the half of one of the block's elements of y.
     LF_DEVICE u32 half_of(u32 output) const { return output >= pairs; }
     LF_DEVICE u32 pair_of(u32 output) const { return output - half_of(output) * pairs; }
 
     LF_DEVICE u32 column_of(const Call& call, u32 output) const {
-        return output < pairs * call.halves() ? call.y_column(first_pair + pair_of(output), half_of(output)) : call.rows;
+        return output < pairs * call.halves()
+                   ? call.y_column(first_pair + pair_of(output), half_of(output))
+                   : call.rows;
     }
 };
 
@@ -94,7 +95,8 @@ struct Item {
         LF_UNROLL
         for (u32 at = 0; at < DEPTH<Reader>; ++at) {
             const u32 own = smaller(piece + at * WAVE, pieces - 1);
-            const auto values = Form::template load<Reader>(x, (x_rows > 1 ? term * pieces : 0) + own, x_rows * pieces);
+            const auto values = Form::template load<Reader>(
+                x, (x_rows > 1 ? term * pieces : 0) + own, x_rows * pieces);
             LF_UNROLL
             for (u32 half = 0; half < 2; ++half) {
                 // WAVE pieces are whole blocks, so a lane always has the same place in them.
@@ -140,7 +142,8 @@ struct Cursor {
         to.term = term;
         if (has_expert) {
             if constexpr (Reader::IS_RAW) {
-                const u32 offset = (first_piece + DEPTH<Reader> * lane_index()) * Reader::BLOCK_BYTES / Reader::PIECES_PER_BLOCK;
+                const u32 offset = (first_piece + DEPTH<Reader> * lane_index()) *
+                                   Reader::BLOCK_BYTES / Reader::PIECES_PER_BLOCK;
                 prefetch(rows[0] + RAW_PAIRS_AHEAD * call.weight.row_step + offset);
                 prefetch(rows[1] + RAW_PAIRS_AHEAD * call.second_step() + offset);
             }
@@ -153,7 +156,8 @@ struct Cursor {
         ++item, ++pair;
         rows[0] += call.weight.row_step;
         // The last pair of an odd number of rows has no second.
-        if (call.has_gate() || share.first_pair + pair < call.rows / 2) rows[1] += call.second_step();
+        if (call.has_gate() || share.first_pair + pair < call.rows / 2)
+            rows[1] += call.second_step();
     }
 };
 
@@ -163,7 +167,8 @@ LF_DEVICE void prefetch_items(const Call& call, const Share<Reader>& share, u32 
     Cursor<Reader> cursor = {call, share, nullptr, first + lane_index() / 2};
     if (cursor.item >= end) return;
     cursor.seek();
-    Reader::prefetch(lane_index() % 2 == 0 ? cursor.rows[0] : cursor.rows[1], cursor.first_piece, smaller(share.STRETCH, share.pieces - cursor.first_piece), share.pieces);
+    Reader::prefetch(lane_index() % 2 == 0 ? cursor.rows[0] : cursor.rows[1], cursor.first_piece,
+                     smaller(share.STRETCH, share.pieces - cursor.first_piece), share.pieces);
 }
 
 // Biases and a norm's weights are too small to stay cached from token to token.
@@ -185,44 +190,40 @@ LF_DEVICE void single(const Params& p) {
     u8* staged = reinterpret_cast<u8*>(shared);
     const auto item_sums = reinterpret_cast<f32(*)[2]>(staged + p.staged_step);
     const Call& call = p.call;
-#ifdef K_TRACE
-    u32 ts[8];
-#endif
-    T(0);
     const Share<Reader> share(p);
     const u32 first_slot = share.y_row * share.terms, x_rows = call.x_is_per_slot ? share.terms : 1;
-    const u32 first = share.first_item_of(wave_index()), end = share.first_item_of(wave_index() + 1);
+    const u32 first = share.first_item_of(wave_index()),
+              end = share.first_item_of(wave_index() + 1);
     const FloatRow x = call.x.row(call.x_row(first_slot));
     // The last threads have the least of x to stage, so they take y.
     u32 output = SINGLE_THREADS - 1 - thread_index(), column = share.column_of(call, output);
     Output pending(call, share.y_row, column);
 
-    const bool reads_early = call.is_frozen && !call.has_ids();
-    if (!reads_early) {
-        if (!call.has_ids()) prefetch_items(call, share, first, smaller(end, first + p.prefetched));
-        await_earlier_launches();
-    }
+    // Each kind of call waits for the launches ahead as late as it may.
     if (call.has_ids()) {
-        if (thread_index() < share.terms) experts[thread_index()] = call.expert_of(first_slot + thread_index());
+        await_earlier_launches();
+        if (thread_index() < share.terms)
+            experts[thread_index()] = call.expert_of(first_slot + thread_index());
         block_sync();
     }
     Cursor<Reader> cursor = {call, share, experts, first};
     if (first < end) cursor.seek();
+    if (!call.has_ids() && !call.is_frozen) {
+        prefetch_items(call, share, first, smaller(end, first + PREFETCHED_ITEMS));
+        await_earlier_launches();
+    }
     Item<Reader> items[IN_FLIGHT<Reader>] = {};
     LF_UNROLL
     for (Item<Reader>& item : items) {
         if (cursor.item < end) cursor.fetch(item);
     }
-    T(1);
-    if (reads_early) {
+    if (!call.has_ids() && call.is_frozen) {
         prefetch_vectors(call, column);
         await_earlier_launches();
     }
-    T(2);
 
     stage<SINGLE_THREADS, Form>(call, x, x_rows, staged);
     block_sync();
-    T(3);
     if (column < call.rows && p.sums == nullptr) pending.load(call);
 
     LF_NO_UNROLL
@@ -235,12 +236,11 @@ LF_DEVICE void single(const Params& p) {
             if (lane_index() < 2) item_sums[next + at][lane_index()] = total;
         }
     }
-    T(4);
     block_sync();
-    T(5);
 
     const auto sums_of = [&](u32 slot, u32) {
-        const f32(*of_item)[2] = item_sums + (slot - first_slot) * share.stretches * share.pairs + share.pair_of(output);
+        const f32(*of_item)[2] =
+            item_sums + (slot - first_slot) * share.stretches * share.pairs + share.pair_of(output);
         Sums sums = {};
         LF_NO_UNROLL
         for (u32 stretch = 0; stretch < share.stretches; ++stretch, of_item += share.pairs) {
@@ -258,13 +258,6 @@ LF_DEVICE void single(const Params& p) {
         if (output >= SINGLE_THREADS) pending = Output(call, share.y_row, column).load(call);
         pending.write(call, sums_of);
     }
-#ifdef K_TRACE
-    T(6);
-    if (thread_index() == SINGLE_THREADS - 1 && block_index() == 77) {
-        const u32 n = launches++;
-        if (n >= K_TRACE && n < K_TRACE + 5) printf("N %d K %d: pre %d wait %d stage %d loop %d sync %d end %d\n", call.rows, call.columns, ts[1]-ts[0], ts[2]-ts[1], ts[3]-ts[2], ts[4]-ts[3], ts[5]-ts[4], ts[6]-ts[5]);
-    }
-#endif
 }
 
 }  // namespace lf::gemv

@@ -132,12 +132,14 @@ LF_DEVICE f32 block_total(f32 own, f32 (&of_wave)[THREADS / WAVE]) {
 template <u32 THREADS, class Form>
 LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     LF_SHARED f32 of_wave[2][THREADS / WAVE];
-    const FloatRow weight = call.norm_weight.row_of_matrix(0), bias = call.norm_bias.row_of_matrix(0);
+    const FloatRow weight = call.norm_weight.row_of_matrix(0),
+                   bias = call.norm_bias.row_of_matrix(0);
     const u32 per_row = call.columns / GROUP, groups = rows * per_row;
     const auto column_of = [&](u32 group) { return smaller(group, groups - 1) * GROUP; };
     const auto load_x = [&](u32 group) {
         const u32 row = rows > 1 ? small_quotient(smaller(group, groups - 1), per_row) : 0;
-        return FloatRow{x.start + row * call.x_slot_step, x.type}.load_eight(column_of(group) - row * call.columns);
+        return FloatRow{x.start + row * call.x_slot_step, x.type}.load_eight(column_of(group) -
+                                                                             row * call.columns);
     };
     Eight of_x = load_x(thread_index()), of_weight = {};
     if (weight.is_present()) of_weight = weight.load_eight(column_of(thread_index()));
@@ -151,7 +153,8 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         for (u32 group = thread_index(); group < groups; group += THREADS) {
             x.widen(group < THREADS ? of_x : x.load_eight(group * GROUP), values);
             LF_UNROLL
-            for (const f32 value : values) sum = mul_add(value - mean, pass == 0 ? 1 : value - mean, sum);
+            for (const f32 value : values)
+                sum = mul_add(value - mean, pass == 0 ? 1 : value - mean, sum);
         }
         variance = block_total<THREADS>(sum, of_wave[pass]) * fast_reciprocal(call.columns);
         mean = pass == 0 ? variance : mean;
@@ -165,7 +168,8 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         if (weight.is_present()) {
             weight.widen(group < THREADS ? of_weight : weight.load_eight(column_of(group)), terms);
             LF_UNROLL
-            for (u32 at = 0; at < GROUP; ++at) values[at] = (values[at] - mean) * factor * terms[at];
+            for (u32 at = 0; at < GROUP; ++at)
+                values[at] = (values[at] - mean) * factor * terms[at];
         }
         if (bias.is_present()) {
             bias.widen(bias.load_eight(column_of(group)), terms);

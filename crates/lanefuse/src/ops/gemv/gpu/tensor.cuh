@@ -107,7 +107,7 @@ LF_DEVICE void spill(const f32 (&sums)[TILES][2][4], PairSums* to, u32 stride) {
     }
 }
 
-constexpr u32 NARROW_THREADS = 128, NARROW_TILES = 2;
+constexpr u32 NARROW_THREADS = 128, NARROW_TILES = 2, PREFETCHED_PIECES = 128;
 
 // For up to 16 slots. All warps of a block have the same rows, and take the steps in turn, so that
 // even a matrix of few rows keeps memory busy. Widening the blocks bounds it, or else memory.
@@ -124,7 +124,7 @@ LF_DEVICE void narrow(const Params& p) {
         const u32 pieces = call.columns / Reader::WEIGHTS;
         Reader::prefetch(
             call.row_of_pair(expert, first_pair + thread_index() / 2, thread_index() % 2), 0,
-            smaller(pieces, p.prefetched), pieces);
+            smaller(pieces, PREFETCHED_PIECES), pieces);
     };
     if (p.tiles == nullptr) prefetch_rows(0);
     await_earlier_launches();
