@@ -43,7 +43,6 @@ def error(got: Tensor, wanted: Tensor) -> float:
     return float((got - wanted).norm() / wanted.norm())
 
 
-@torch.no_grad()
 def compare(program: str, family: str, dtype: torch.dtype) -> bool:
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **CONFIGS[family])
@@ -67,6 +66,7 @@ def compare(program: str, family: str, dtype: torch.dtype) -> bool:
 
 def main() -> None:
     transformers.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
     types = [torch.float32, torch.bfloat16]
     outcomes = [compare(sys.argv[1], family, dtype) for family in CONFIGS for dtype in types]
     sys.exit(0 if all(outcomes) else 1)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 LAYERS, HIDDEN, INTERMEDIATE, HEADS, KV_HEADS, VOCABULARY = 32, 4096, 14336, 32, 8, 128256
-# For each format: a block's bytes, and where its f16 scales are, with sizes that give weights near 0.02.
+# A block's bytes, and where its f16 scales are, with sizes that give weights near 0.02.
 BLOCKS = {"Q4_K": (144, {0: 8e-5, 2: 6e-4}), "Q6_K": (210, {208: 1.4e-5})}
 BLOCK_WEIGHTS = 256
 # A prime, so that rows do not repeat as the blocks do.

@@ -31,6 +31,7 @@ class Setup:
     device: str
     compile: bool
     vllm_libraries: Sequence[Path]
+    ggml: Path | None
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,25 @@ class Peer:
 
 
 @dataclass(frozen=True)
+class SelfTimedPeer:
+    """One outside PyTorch. `time(input_sets)` gives the first set's outputs, and a call's time."""
+
+    name: str
+    time: Callable[[Sequence[Tensors]], tuple[Tensors, float]]
+
+
+@dataclass(frozen=True)
 class Problem:
     """One shape of an op. `check(inputs, outputs)` raises if the outputs are wrong."""
 
     label: str
     make_inputs: Callable[[], Tensors]
     check: Callable[[Tensors, Tensors], None]
-    peers: Sequence[Peer]
+    peers: Sequence[Peer | SelfTimedPeer]
+
+    @property
+    def rehearsed(self) -> list[Peer]:
+        return [peer for peer in self.peers if isinstance(peer, Peer) and peer.is_rehearsed]
 
 
 def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -77,10 +90,14 @@ def rotation(problem: Problem) -> list[Tensors]:
     return [first, *(problem.make_inputs() for _ in range(count - 1))]
 
 
-def measure(problem: Problem, peer: Peer, input_sets: Sequence[Tensors]) -> float:
+def measure(problem: Problem, peer: Peer | SelfTimedPeer, input_sets: Sequence[Tensors]) -> float:
     """Check the peer's answer, then return its median time for one call, in microseconds."""
-    call = peer.build()
     first = input_sets[0]
+    if isinstance(peer, SelfTimedPeer):
+        outputs, time_us = peer.time(input_sets)
+        problem.check(first, outputs)
+        return time_us
+    call = peer.build()
     problem.check(first, call(*first))
     return time_on_gpu(call, input_sets) if first[0].is_cuda else time_on_cpu(call, input_sets)
 

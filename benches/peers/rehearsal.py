@@ -31,9 +31,7 @@ def call_peers(setup: Setup, op: str, label: str, report: Connection) -> None:
     """Send the name of each rehearsed peer, with its error or None."""
     problem = next(problem for problem in OPS[op](setup) if problem.label == label)
     inputs = problem.make_inputs()
-    for peer in problem.peers:
-        if not peer.is_rehearsed:
-            continue
+    for peer in problem.rehearsed:
         try:
             for output in peer.build()(*inputs):
                 if output.is_cuda:
@@ -44,7 +42,7 @@ def call_peers(setup: Setup, op: str, label: str, report: Connection) -> None:
 
 
 def rehearse_problem(setup: Setup, op: str, problem: Problem) -> Failures:
-    outcomes = {peer.name: "crashed or timed out" for peer in problem.peers if peer.is_rehearsed}
+    outcomes = {peer.name: "crashed or timed out" for peer in problem.rehearsed}
     if not outcomes:
         return {}
     context = multiprocessing.get_context("spawn")

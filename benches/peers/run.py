@@ -108,6 +108,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="LIBRARY",
         help="a kernel library from vLLM's wheel, such as _C_stable_libtorch.abi3.so; repeatable",
     )
+    parser.add_argument("--ggml", type=Path, metavar="FOLDER", help="where libggml-*.so are")
     parser.add_argument("--lanefuse", type=Path, metavar="PATH", help="also time this binary")
     parser.add_argument("--json", type=Path, metavar="PATH", help="write the results here too")
     arguments = parser.parse_args()
@@ -123,7 +124,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     ops = arguments.ops or list(OPS)
-    setup = Setup(arguments.device, arguments.compile, arguments.vllm)
+    setup = Setup(arguments.device, arguments.compile, arguments.vllm, arguments.ggml)
     problems = [(op, problem) for op in ops for problem in OPS[op](setup)]
 
     rows = time_lanefuse(arguments.lanefuse, ops, setup.device) if arguments.lanefuse else []

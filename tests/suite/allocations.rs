@@ -4,9 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanefuse::{
-    Add, Attention, AttentionDecode, CacheWrite, DType, Device, GatedRmsNormQuant, Gelu, GeluKind,
-    Glu, GluKind, LayerNorm, MinGru, MoeGate, Result, RmsNorm, Rope, Sample, SoftmaxTopK, Tensor,
-    TopKPerRow,
+    Add, Attention, AttentionDecode, CacheWrite, DType, Device, Embedding, GatedRmsNormQuant, Gelu,
+    GeluKind, Gemv, Glu, GluKind, LayerNorm, MinGru, MoeGate, PackedWeight, Result, RmsNorm, Rope,
+    Sample, SoftmaxTopK, Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
 
@@ -77,6 +77,7 @@ fn repeated_calls(device: &Device) -> Result<()> {
     assert_eq!(allocations_when_repeated(call)?, 0, "gated_rmsnorm_quant");
     recurrences(device)?;
     transformer_ops(device)?;
+    products(device)?;
     device.synchronize()
 }
 
@@ -112,6 +113,23 @@ fn transformer_ops(device: &Device) -> Result<()> {
         AttentionDecode::new().run_into(q, &keys, &values, &place, out)
     };
     assert_eq!(allocations_when_repeated(calls)?, 0, "the transformer ops");
+    Ok(())
+}
+
+/// Slots are sorted by expert, and their sums kept for a last step.
+fn products(device: &Device) -> Result<()> {
+    let zeros = |shape: &[usize]| Tensor::zeros(device, DType::F32, shape);
+    let pack = |shape: &[usize]| {
+        PackedWeight::from_bytes(device, WeightFormat::Q4_0, &[0; 18 * 32], shape)
+    };
+    let (experts, table, shares) = (pack(&[4, 8, 32])?, pack(&[32, 32])?, zeros(&[30, 2])?);
+    let ids = Tensor::from_slice(device, &[3, 0, 1].repeat(20), [30, 2])?;
+    let (mut x, mut y) = (zeros(&[30, 2, 32])?, zeros(&[30, 8])?);
+    let calls = || {
+        Embedding::new(&table).run_into(&ids, &mut x)?;
+        Gemv::new(&experts).gate(&experts).ids(&ids).expert_weights(&shares).accumulate(&x, &mut y)
+    };
+    assert_eq!(allocations_when_repeated(calls)?, 0, "embedding and gemv");
     Ok(())
 }
 

@@ -6,8 +6,9 @@ use std::process::Command;
 
 use lanefuse::internals::Rng;
 use lanefuse::{
-    Add, Attention, AttentionDecode, CacheWrite, Device, GatedRmsNormQuant, Gelu, GeluKind, Glu,
-    GluKind, LayerNorm, MinGru, MoeGate, RmsNorm, Rope, Sample, SoftmaxTopK, Tensor, TopKPerRow,
+    Add, Attention, AttentionDecode, CacheWrite, Device, GatedRmsNormQuant, Gelu, GeluKind, Gemv,
+    Glu, GluKind, LayerNorm, MinGru, MoeGate, PackedWeight, RmsNorm, Rope, Sample, SoftmaxTopK,
+    Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
@@ -107,8 +108,17 @@ fn print_transformer_digest(device: &Device) -> Result<(), lanefuse::Error> {
     let last = prompt.view().narrow(1, TOKENS - 1..)?.reshape([1, 3, 40])?;
     let step = AttentionDecode::new().run(last, keys, values, &integers(&[690])?)?;
 
+    let (rows, mut rng) = (prompt.view().reshape([TOKENS, 120])?, Rng::new(3));
+    let hidden = Gemv::new(&random(&[96, 120])?).run(rows)?;
+    // Bytes under 64 make small scales.
+    let bytes: Vec<_> = (0..3 * 203 * 54).map(|_| rng.below(64) as u8).collect();
+    let experts = PackedWeight::from_bytes(device, WeightFormat::Q4_0, &bytes, [3, 203, 96])?;
+    let routing = MoeGate::new(2).run(hidden.view().narrow(1, ..3)?)?;
+    let mixed =
+        Gemv::new(&experts).ids(&routing.ids).expert_weights(&routing.weights).run(&hidden)?;
+
     let mut digest = DefaultHasher::new();
-    for floats in [prompt, step] {
+    for floats in [prompt, step, mixed] {
         floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
     }
     println!("transformer: {:x}", digest.finish());

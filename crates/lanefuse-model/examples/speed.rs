@@ -28,14 +28,15 @@ fn main() -> anyhow::Result<()> {
         let model = Pretrained::open(&name)?.fusion(is_fused).load(&device)?;
         let prompt: Vec<u32> =
             (10..100).cycle().take(PROMPT_TOKENS.min(model.context() - 1)).collect();
-        let (first, more) =
-            (Generate::new().max_tokens(1), Generate::new().max_tokens(NEW_TOKENS + 1));
+        let (first, more) = (
+            Generate::new().max_tokens(1),
+            Generate::new().max_tokens(NEW_TOKENS + 1).stop_tokens([]),
+        );
         let report = json!({
             "device": device.name(),
             "fusion": is_fused,
             "prompt_tokens_per_second": median(|| Ok(first.run(&model, &prompt)?.prompt_tokens_per_second))?,
             "tokens_per_second": median(|| Ok(more.run(&model, &prompt[..8])?.tokens_per_second))?,
-            "steps": more.run(&model, &prompt[..8])?.tokens.len() - 1,
         });
         println!("{report}");
     }

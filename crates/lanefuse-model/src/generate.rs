@@ -15,6 +15,8 @@ use crate::{Error, Model, Pretrained, Result};
 pub struct Generate {
     max_tokens: usize,
     sampling: Sampling,
+    /// In place of the model's own.
+    stop_tokens: Option<Vec<u32>>,
 }
 
 /// The options of [`lanefuse::Sample`], within their ranges.
@@ -48,7 +50,7 @@ pub struct Generation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stop {
-    /// The model gave one of its stop tokens.
+    /// The model gave a stop token.
     Token,
     /// There are as many tokens as were asked for.
     MaxTokens,
@@ -68,7 +70,7 @@ impl Generate {
     /// The defaults.
     pub fn new() -> Self {
         let sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, seed: 0 };
-        Self { max_tokens: 256, sampling }
+        Self { max_tokens: 256, sampling, stop_tokens: None }
     }
 
     /// The most tokens to add.
@@ -100,6 +102,11 @@ impl Generate {
         self
     }
 
+    /// Ends at these tokens instead of the model's own. With none, only the limits end it.
+    pub fn stop_tokens(self, tokens: impl Into<Vec<u32>>) -> Self {
+        Self { stop_tokens: Some(tokens.into()), ..self }
+    }
+
     /// Refuses the options and prompts that [`run`](Self::run) would, before weights are loaded.
     pub fn check(&self, pretrained: &Pretrained, prompt: &[u32]) -> Result<()> {
         self.check_against(&pretrained.opened.config, prompt)
@@ -124,11 +131,12 @@ impl Generate {
         let sampling = Sampling { top_k, ..self.sampling };
 
         let mut stream = TextStream::new(model.tokenizer().ok());
+        let stop_tokens = self.stop_tokens.as_ref().unwrap_or(&config.stop_tokens);
         let mut tokens = Vec::new();
         let mut outcome = Ok(None);
         let mut on_token = |token| {
             tokens.push(token);
-            outcome = if config.stop_tokens.contains(&token) {
+            outcome = if stop_tokens.contains(&token) {
                 Ok(Some(Stop::Token))
             } else {
                 stream.push(token).map(|piece| {

@@ -179,3 +179,49 @@ fn published_models_give_the_same_greedy_tokens() {
         }
     }
 }
+
+#[test]
+fn the_caller_may_choose_the_stop_tokens() {
+    let Tiny { tokens, greedy, .. } = recorded("expected.json").remove("llama").unwrap();
+    let (model, _) = bare_llama(&greedy[..1]);
+    let options = Generate::new().max_tokens(greedy.len());
+    assert_eq!(options.clone().stop_tokens([]).run(&model, &tokens).unwrap().tokens, greedy);
+    let first_other = greedy.iter().position(|&token| token != greedy[0]).unwrap();
+    let stopped = options.stop_tokens([greedy[first_other]]).run(&model, &tokens).unwrap();
+    assert_eq!((stopped.stop, &stopped.tokens[..]), (Stop::Token, &greedy[..=first_other]));
+}
+
+/// A prompt is read in stretches, and steps are queued in rounds. Neither may show.
+#[test]
+fn decode_steps_agree_with_reading_the_same_tokens_as_a_prompt() {
+    let folder = tempdir().unwrap();
+    fs::copy(fixture("llama/model.safetensors"), folder.path().join("model.safetensors")).unwrap();
+    let mut config: serde_json::Value =
+        serde_json::from_slice(&fs::read(fixture("llama/config.json")).unwrap()).unwrap();
+    config["max_position_embeddings"] = 1000.into();
+    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let model = load(folder.path());
+    let mut tokens: Vec<u32> = (0..509).map(|at| at * 7 % 100).collect();
+    for token in Generate::new().max_tokens(7).stop_tokens([]).run(&model, &tokens).unwrap().tokens
+    {
+        let logits = model.logits(&tokens).unwrap();
+        assert!(
+            logits.iter().all(|&other| other <= logits[token as usize] + 1e-4),
+            "at {}",
+            tokens.len()
+        );
+        tokens.push(token);
+    }
+}
+
+#[test]
+fn logits_that_are_not_finite_are_an_error() {
+    let folder = tempdir().unwrap();
+    fs::copy(fixture("llama/config.json"), folder.path().join("config.json")).unwrap();
+    let mut bytes = fs::read(fixture("llama/model.safetensors")).unwrap();
+    let data = 8 + u64::from_le_bytes(*bytes.first_chunk().unwrap()) as usize;
+    bytes[data..].fill(0xff);
+    fs::write(folder.path().join("model.safetensors"), bytes).unwrap();
+    let error = Generate::new().run(&load(folder.path()), &[1, 2]).unwrap_err();
+    assert!(error.to_string().contains("after position 1 are not finite"), "{error}");
+}

@@ -14,6 +14,7 @@ pub use crate::backend::store::decode_text;
 pub use crate::dispatch::selector::{Entry, Origin, Tree, TuningFile, device_key};
 pub use crate::dispatch::{Arg, Kind, OptionSpec, Request, Role, Spec, TensorSpec, Value};
 pub use crate::ops::common::testing::{Case, HostTensor, Rng, Size};
+pub use crate::ops::common::weights::reference::random as random_weights;
 pub use crate::ops::erased::{AnyOp, VariantInfo};
 pub use crate::ops::{OPS, find_op};
 pub use crate::tools::{all_kernels, bench, ceilings, check, fit};

@@ -13,6 +13,7 @@ mod attention;
 mod errors;
 mod foreign;
 mod gated_rmsnorm_quant;
+mod gemv;
 mod graphs;
 mod mingru;
 mod moe_gate;
@@ -41,6 +42,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, moe_gate::TESTS),
     (ALL, gated_rmsnorm_quant::TESTS),
     (ALL, mingru::TESTS),
+    (ALL, gemv::TESTS),
     (ALL, norm::TESTS),
     (ALL, activation::TESTS),
     (ALL, rope::TESTS),
@@ -58,6 +60,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (CPU, graphs::CPU_TESTS),
     (ALL, streams::TESTS),
     (ALL, properties::TESTS),
+    (ALL, properties::transformer::TESTS),
 ];
 const ALL: &[&str] = &[""];
 const CPU: &[&str] = &["cpu"];

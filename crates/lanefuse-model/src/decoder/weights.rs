@@ -47,12 +47,13 @@ impl Linear {
 
 impl Weights {
     pub fn load(device: &Device, config: &Config, checkpoint: &Checkpoint) -> Result<Self> {
-        let loader = Loader { device, checkpoint };
+        let mut loader = Loader { device, checkpoint, bytes: Vec::new() };
         // Each matrix is in memory twice for a moment. With the largest first, that sets no peak.
         let embedding = loader.linear(&[Role::TokenEmbedding])?.weight;
         let head = loader.optional(Role::OutputHead)?.map(|head| head.weight);
         let positions =
             loader.optional(Role::PositionEmbedding)?.map(|table| loader.as_floats(&table.weight));
+        loader.bytes = Vec::new();
         Ok(Self {
             embedding,
             head,
@@ -66,16 +67,19 @@ impl Weights {
 struct Loader<'a> {
     device: &'a Device,
     checkpoint: &'a Checkpoint,
+    /// A matrix on its way. One buffer for all leaves no holes among the weights in the host's heap.
+    bytes: Vec<u8>,
 }
 
 impl Loader<'_> {
-    fn layer(&self, layer: usize) -> Result<Layer> {
+    fn layer(&mut self, layer: usize) -> Result<Layer> {
         let role = |part| Role::Layer(layer, part);
         let qkv = [Part::Query, Part::Key, Part::Value].map(role);
-        let joined = qkv.chunk_by(|&a, &b| self.matrix(a).format == self.matrix(b).format);
+        let joined: Vec<_> =
+            qkv.chunk_by(|&a, &b| self.matrix(a).format == self.matrix(b).format).collect();
         Ok(Layer {
             attention_norm: self.affine(role(Part::AttentionNorm))?,
-            qkv: joined.map(|roles| self.linear(roles)).collect::<Result<_>>()?,
+            qkv: joined.into_iter().map(|roles| self.linear(roles)).collect::<Result<_>>()?,
             output: self.linear(&[role(Part::AttentionOutput)])?,
             feed_forward_norm: self.affine(role(Part::FeedForwardNorm))?,
             router: self.optional(role(Part::Router))?,
@@ -89,23 +93,23 @@ impl Loader<'_> {
         self.checkpoint.matrix(role).expect("a checkpoint has all that its config needs")
     }
 
-    fn optional(&self, role: Role) -> Result<Option<Linear>> {
+    fn optional(&mut self, role: Role) -> Result<Option<Linear>> {
         self.checkpoint.matrix(role).map(|_| self.linear(&[role])).transpose()
     }
 
     /// One matrix, or several of one format with their rows joined.
-    fn linear(&self, roles: &[Role]) -> Result<Linear> {
+    fn linear(&mut self, roles: &[Role]) -> Result<Linear> {
         let Matrix { format, mut shape, .. } = self.matrix(roles[0]);
-        let (mut bytes, mut biases, mut has_bias, rows) =
-            (Vec::new(), Vec::new(), false, shape.len() - 2);
+        let (mut biases, mut has_bias, rows) = (Vec::new(), false, shape.len() - 2);
+        self.bytes.clear();
         for &role in roles {
             let (matrix, bias) = (self.matrix(role), self.checkpoint.bias(role)?);
-            matrix.append_to(&mut bytes)?;
+            matrix.append_to(&mut self.bytes)?;
             has_bias |= bias.is_some();
             biases.extend(bias.unwrap_or_else(|| vec![0.0; matrix.shape[rows]]));
         }
         shape[rows] = biases.len();
-        let weight = PackedWeight::from_bytes(self.device, format, &bytes, shape)?;
+        let weight = PackedWeight::from_bytes(self.device, format, &self.bytes, shape)?;
         Ok(Linear { weight, bias: self.vector(has_bias.then_some(biases))? })
     }
 

@@ -75,25 +75,21 @@ LF_DEVICE void vectors(const Params& p) {
     for_each_run<GROUP>(p, [&](const Token& token, u32 column) {
         const FloatRow of_id = p.float_weight.row_of_matrix(token.id),
                        of_place = p.position_weight.row_of_matrix(token.place);
-        const Eight place = token.has_place ? of_place.load_eight(column) : Eight{};
-        f32 values[GROUP] = {}, added[GROUP];
+        const Bytes16 place = token.has_place ? of_place.begin_eight(column) : Bytes16{};
+        f32 values[GROUP] = {}, added[GROUP] = {};
         if (token.is_known && p.storage.has_blocks()) {
-            // Moves this thread's quarter of the piece to its start, where indices are constants.
-            Piece piece = token.piece(p, column);
-            const u32 quarter = column % PIECE_WEIGHTS / GROUP;
+            // Each quarter is weighed by 0 or 1, since a choice among them would become an index.
+            const Piece piece = token.piece(p, column);
+            const u32 own = column % PIECE_WEIGHTS / GROUP;
+            Piece first = {{}, {own < 2 ? +piece.scales[0] : +piece.scales[1]}, piece.offset};
             LF_UNROLL
-            for (u32 at = 0; at < 2; ++at) {
-                const u32 early = quarter % 2 ? piece.codes[at + 2] : piece.codes[at];
-                const u32 late = quarter % 2 ? piece.codes[at + 6] : piece.codes[at + 4];
-                piece.codes[at] = quarter < 2 ? early : late;
-            }
-            piece.scales[0] = quarter < 2 ? piece.scales[0] : piece.scales[1];
+            for (u32 at = 0; at < 8; ++at) first.codes[at % 2] += piece.codes[at] * (at / 2 == own);
             LF_UNROLL
-            for (u32 at = 0; at < GROUP; ++at) values[at] = piece.weight(at);
+            for (u32 at = 0; at < GROUP; ++at) values[at] = first.weight(at);
         } else if (token.is_known) {
-            of_id.widen(of_id.load_eight(column), values);
+            of_id.end_eight(column, of_id.begin_eight(column), values);
         }
-        of_place.widen(place, added);
+        if (token.has_place) of_place.end_eight(column, place, added);
         LF_UNROLL
         for (u32 at = 0; at < GROUP; ++at) values[at] = mul_add(values[at], p.scale, added[at]);
         p.y.row(token.index).store_eight(column, values);

@@ -133,7 +133,7 @@ impl Shape {
                 _ if self.has("strays") && slot % 3 == 1 => {
                     [-1, experts as i64, i32::MAX.into()][slot / 3 % 3]
                 }
-                _ if self.has("skewed") && slot % 2 == 0 => 1,
+                _ if self.has("skewed") && slot.is_multiple_of(2) => 1,
                 id => id,
             }
         };

@@ -28,8 +28,8 @@ impl Integers for Portable {
 
     #[inline(always)]
     unsafe fn load_transposed(self, rows: &LaneRows, offset: usize) -> [u32x4; 4] {
-        // SAFETY: the caller vouches for the rows.
         let word = |at: usize| {
+            // SAFETY: the caller vouches for the rows.
             self.words(|lane| unsafe { read_field::<4>(rows[lane].add(offset + 4 * at)) })
         };
         [word(0), word(1), word(2), word(3)]

@@ -49,10 +49,11 @@ fn integers(gpu: &Gpu) {
     for ([a, b, c], results) in map(gpu, "integers", triples(1000)) {
         let bytes = |word: u32| word.to_le_bytes().map(|byte| i32::from(byte as i8));
         let dot: i32 = bytes(a).iter().zip(bytes(b)).map(|(a, b)| a * b).sum();
-        let ones = a.count_ones();
+        let (ones, table) = (a.count_ones(), [a.to_le_bytes(), b.to_le_bytes()].concat());
+        let looked_up = u32::from_le_bytes(c.to_le_bytes().map(|at| table[usize::from(at % 8)]));
         assert_eq!(
             results,
-            [ones, ones + b.count_ones(), a.leading_zeros(), c.wrapping_add_signed(dot)]
+            [ones, ones + b.count_ones(), a.leading_zeros(), c.wrapping_add_signed(dot), looked_up]
         );
     }
 }

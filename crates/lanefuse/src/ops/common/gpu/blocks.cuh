@@ -46,8 +46,6 @@ struct Blocks {
                                        : FORMAT == Q4_1 || FORMAT == Q5_1 ? 4
                                        : FORMAT == MXFP4                  ? 1
                                                                           : 2;
-    // Whether a piece takes more than eight registers to hold and decode.
-    static constexpr bool IS_BULKY = FORMAT == Q8_0 || FORMAT == Q5_K || FORMAT == Q6_K;
     static constexpr u32 CODE_BYTES = 16 + 4 * HIGH_WORDS;
     static constexpr u32 BLOCK_BYTES = PIECES_PER_BLOCK * CODE_BYTES + SCALE_BYTES;
 
@@ -172,6 +170,8 @@ struct Raw : Blocks<FORMAT> {
     using Base = Blocks<FORMAT>;
     using Held = typename Base::Held;
     static constexpr bool IS_RAW = true;
+    // Whether a piece takes too many registers to load for a lane to take four at once.
+    static constexpr bool IS_BULKY = FORMAT == Q5_K;
     static constexpr u32 ALIGNMENT = Base::BLOCK_BYTES % 16 == 0  ? 16
                                      : Base::BLOCK_BYTES % 4 == 0 ? 4
                                                                   : 2 - Base::BLOCK_BYTES % 2;
@@ -258,6 +258,8 @@ struct Packed : Blocks<FORMAT> {
     using Base = Blocks<FORMAT>;
     using Held = typename Base::Held;
     static constexpr bool IS_RAW = false;
+    // Whether a piece takes more than eight registers to hold and decode.
+    static constexpr bool IS_BULKY = FORMAT == Q8_0 || FORMAT == Q5_K || FORMAT == Q6_K;
     static constexpr u32 HIGH_BYTES = 4 * Base::HIGH_WORDS;
 
     // Calls `visit(offset in the row, words, bytes)` for the piece's part of each plane.

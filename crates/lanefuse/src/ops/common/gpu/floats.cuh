@@ -13,12 +13,6 @@ LF_DEVICE f32 widen(FloatType type, u32 bits) {
     return from_bits(type == FloatType::BF16 ? bits << 16 : bits);
 }
 
-// The bits of eight elements. A 16-bit type takes only the first vector.
-struct Eight {
-    Bytes16 low;
-    Bytes16 high;
-};
-
 // Loading and widening are apart, so that loads can overlap. A row that is absent loads as zeros.
 struct FloatRow {
     u8* start;
@@ -45,25 +39,23 @@ struct FloatRow {
         }
     }
 
-    // Eight elements must start at a multiple of 16 bytes.
-    LF_DEVICE Eight load_eight(u32 column) const {
-        const Bytes16* from = reinterpret_cast<const Bytes16*>(at(column));
-        Eight got = {from[0]};
-        if (type == FloatType::F32) got.high = from[1];
-        return got;
+    // Eight elements, which start at a multiple of 16 bytes, are loaded in two steps. The first
+    // takes few registers, and brings the rest of an f32's into the nearest cache.
+    LF_DEVICE Bytes16 begin_eight(u32 column) const {
+        return *reinterpret_cast<const Bytes16*>(at(column));
     }
 
-    LF_DEVICE void widen(const Eight& got, f32 (&values)[8]) const {
+    LF_DEVICE void end_eight(u32 column, const Bytes16& begun, f32 (&values)[8]) const {
         if (type == FloatType::F32) {
+            const Bytes16 rest = begin_eight(column + 4);
             LF_UNROLL
-            for (u32 at = 0; at < 8; ++at)
-                values[at] = element<f32>(at < 4 ? got.low : got.high, at % 4);
+            for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? begun : rest, at % 4);
         } else if (type == FloatType::F16) {
             LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(got.low, at);
+            for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(begun, at);
         } else {
             LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) values[at] = element<bf16>(got.low, at);
+            for (u32 at = 0; at < 8; ++at) values[at] = element<bf16>(begun, at);
         }
     }
 

@@ -53,12 +53,7 @@ fn weight(format: WeightFormat, block: &[u8], i: usize) -> f64 {
 }
 
 /// A raw matrix of this shape in weights, which are of about this size and have a mean near zero.
-pub(crate) fn random(
-    format: WeightFormat,
-    shape: &[usize],
-    spread: f32,
-    rng: &mut Rng,
-) -> HostTensor {
+pub fn random(format: WeightFormat, shape: &[usize], spread: f32, rng: &mut Rng) -> HostTensor {
     /// A prime, so that rows do not repeat as the blocks do.
     const DISTINCT_BLOCKS: usize = 4093;
     if !format.has_blocks() {

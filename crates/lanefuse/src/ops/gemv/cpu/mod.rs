@@ -116,8 +116,8 @@ impl<'a> Work<'a> {
     /// The processor must have the entry point's level, and the operands and scratch be valid.
     unsafe fn run_all(mut self, entry: EntryPoint<Self>) {
         let problem = self.problem;
-        // SAFETY: the caller vouches for the scratch, which nothing else uses yet.
         let tiles = if problem.has_ids {
+            // SAFETY: the caller vouches for the scratch, which nothing else uses yet.
             unsafe { self.sort_slots() }
         } else {
             problem.most_tiles(TILE_SLOTS)

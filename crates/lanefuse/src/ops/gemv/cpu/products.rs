@@ -131,10 +131,10 @@ unsafe fn lanes_of_blocks<S: Simd, const FORMAT: usize>(
 /// `to` must have `len` elements.
 #[inline(always)]
 unsafe fn store<S: Simd>(simd: S, to: &mut [f32], len: usize, values: S::Vector) {
-    // SAFETY: the caller vouches for the length.
     if len == S::LANES {
         simd.write(to, values)
     } else {
+        // SAFETY: the caller vouches for the length.
         unsafe { simd.store_part(to.as_mut_ptr(), len, values) }
     }
 }

@@ -76,7 +76,7 @@ LF_DEVICE void finish(const Params& p) {
     u64 place = u64(block_index()) * FINISH_THREADS + thread_index();
     for (; place < y_elements(call); place += u64(block_count()) * FINISH_THREADS) {
         const u32 row = place / call.rows, column = place - u64(row) * call.rows;
-        Output(call, row, column).load(call).write(call, [&](u32 slot, u32) {
+        write_y(call, row, column, [&](u32 slot, u32) {
             const f32* sums = p.sums + slot * p.sums_step + column;
             return Sums{sums[0], call.has_gate() ? sums[call.rows] : 0};
         });
@@ -126,8 +126,7 @@ LF_DEVICE void baseline(const Params& p) {
     u64 place = u64(block_index()) * WAVES + wave_index();
     for (; place < y_elements(call); place += u64(block_count()) * WAVES) {
         const u32 row = place / call.rows, column = place - u64(row) * call.rows;
-        Output output(call, row, column);
-        const f32 value = output.load(call).finish(call, [&](u32 slot, u32 expert) {
+        const auto sums_of = [&](u32 slot, u32 expert) {
             f32 sums[2] = {};
             LF_NO_UNROLL
             for (u32 half = 0; half < 1 + call.has_gate(); ++half) {
@@ -136,8 +135,8 @@ LF_DEVICE void baseline(const Params& p) {
                                   call.x.row(call.x_row(slot)));
             }
             return Sums{sums[0], sums[1]};
-        });
-        if (lane_index() == 0) output.y.store(column, value);
+        };
+        write_y(call, row, column, sums_of, lane_index() == 0);
     }
 }
 

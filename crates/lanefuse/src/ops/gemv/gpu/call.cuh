@@ -15,6 +15,12 @@ namespace lf::gemv {
 enum class Norm : u32 { NONE, RMS, LAYER };
 enum class Routing : u32 { NONE, APART, SUMMED };
 
+// A slot's expert, or the number of experts for an id that names none; and its weight in a sum.
+struct Route {
+    u32 expert;
+    f32 share;
+};
+
 // The twin of the host's Call, which documents the fields.
 struct Call {
     Matrix weight;
@@ -54,8 +60,11 @@ struct Call {
         return x_is_per_slot || slots_per_token == 1 ? slot : slot / slots_per_token;
     }
 
-    // `experts` for an id that names none.
     LF_DEVICE u32 expert_of(u32 slot) const { return smaller<u64>(ids.integer(slot, 0), experts); }
+
+    LF_DEVICE Route route(u32 slot) const {
+        return {expert_of(slot), expert_weights.number(slot, 1)};
+    }
 
     LF_DEVICE u32 pairs() const { return has_gate() ? rows : (rows + 1) / 2; }
 
@@ -113,67 +122,96 @@ struct Params {
     }
 };
 
+// A block's tile, after the launches ahead. The starts of its run of `pairs` are asked for as soon
+// as the expert is known.
+template <class Reader>
+LF_DEVICE Tile await_tile(const Params& p, u32 block, u32 pairs) {
+    constexpr u32 MOST_PIECES = 128;
+    const auto prefetch_rows = [&](u32 expert) {
+        if (thread_index() >= 2 * pairs || expert == p.call.experts) return;
+        const u32 pair = block / p.tile_count * pairs + thread_index() / 2,
+                  pieces = p.call.columns / Reader::WEIGHTS;
+        Reader::prefetch(p.call.row_of_pair(expert, pair, thread_index() % 2), 0,
+                         smaller(pieces, MOST_PIECES), pieces);
+    };
+    if (p.tiles == nullptr) prefetch_rows(0);
+    await_earlier_launches();
+    const Tile tile = p.tile(block % p.tile_count);
+    if (p.tiles != nullptr && tile.count > 0) prefetch_rows(tile.expert);
+    return tile;
+}
+
 struct Sums {
     f32 up;
     f32 gate;
 };
 
-// An element of y on its way, in three steps that may be far apart: finding it, loading what it
-// needs besides its sums, and finishing it.
-struct Output {
-    u32 slot;
-    u32 column;
+// Where a row of y is, and what it is made of.
+struct OutputRow {
+    u32 first_slot;
     FloatRow y;
     FloatRow residuals;
+
+    static LF_DEVICE OutputRow at(const Call& call, u32 row) {
+        return {row * call.terms(), call.y.row(row), call.residual.row(row)};
+    }
+};
+
+// An element of y. What it needs besides its sums may be loaded long before they are known.
+struct Output {
+    const Call& call;
+    const OutputRow& row;
+    // Those of its slots, if they are at hand.
+    const Route* routes;
+    u32 column;
     u32 residual = 0;
-    // These are of the slot.
-    u32 expert = 0;
-    f32 share = 1;
+    // These are of one slot at a time.
+    Route route = {0, 1};
     u32 bias = 0;
     u32 gate_bias = 0;
 
-    LF_DEVICE Output(const Call& call, u32 row, u32 column)
-        : slot(row * call.terms()),
-          column(column),
-          y(call.y.row(row)),
-          residuals(call.residual.row(row)) {}
-
-    LF_DEVICE Output& load(const Call& call) {
-        residual = residuals.load_bits(column);
-        if (call.terms() > 0) load_slot(call);
-        return *this;
+    LF_DEVICE void load(u32 wanted) {
+        column = wanted;
+        residual = row.residuals.load_bits(column);
+        if (call.terms() > 0) load_term(0);
     }
 
-    LF_DEVICE void load_slot(const Call& call) {
+    LF_DEVICE void load_term(u32 term) {
         if (call.has_ids())
-            expert = call.expert_of(slot), share = call.expert_weights.number(slot, 1);
-        if (expert == call.experts) return;
-        bias = call.bias.row_of_matrix(expert).load_bits(column);
-        gate_bias = call.gate_bias.row_of_matrix(expert).load_bits(column);
+            route = routes != nullptr ? routes[term] : call.route(row.first_slot + term);
+        if (route.expert == call.experts) return;
+        bias = call.bias.row_of_matrix(route.expert).load_bits(column);
+        gate_bias = call.gate_bias.row_of_matrix(route.expert).load_bits(column);
     }
 
     // Its value, from `sums_of(slot, expert)` of each of its slots.
     template <class SumsOf>
-    LF_DEVICE f32 finish(const Call& call, SumsOf sums_of) {
+    LF_DEVICE f32 finish(SumsOf sums_of) {
         f32 total = 0;
         LF_NO_UNROLL
         for (u32 term = 0; term < call.terms(); ++term) {
-            if (term > 0) ++slot, load_slot(call);
-            if (expert == call.experts) continue;
-            const Sums sums = sums_of(slot, expert);
+            if (term > 0) load_term(term);
+            if (route.expert == call.experts) continue;
+            const Sums sums = sums_of(row.first_slot + term, route.expert);
             f32 value = sums.up + widen(call.bias.type, bias);
             if (call.has_gate())
                 value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
-            total += share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
+            total += route.share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
         }
         return mul_add(total, call.scale, widen(call.residual.type, residual));
     }
-
-    template <class SumsOf>
-    LF_DEVICE void write(const Call& call, SumsOf sums_of) {
-        y.store(column, finish(call, sums_of));
-    }
 };
+
+// All of that at once. A thread that is not writing only takes part in the sums.
+template <class SumsOf>
+LF_DEVICE void write_y(const Call& call, u32 y_row, u32 column, SumsOf sums_of,
+                       bool is_writing = true) {
+    const OutputRow row = OutputRow::at(call, y_row);
+    Output output = {call, row};
+    output.load(column);
+    const f32 value = output.finish(sums_of);
+    if (is_writing) row.y.store(column, value);
+}
 
 // Takes the sums of a pair for one slot, and writes one half of what follows from them: to y, or
 // unfinished for a later launch.
@@ -181,10 +219,7 @@ LF_DEVICE void deliver(const Params& p, u32 slot, u32 pair, u32 half, f32 first,
     const u32 column = p.call.y_column(pair, half);
     if (column >= p.call.rows) return;
     const Sums sums = {half == 0 ? first : second, second};
-    if (p.sums == nullptr)
-        return Output(p.call, slot, column).load(p.call).write(p.call, [&](u32, u32) {
-            return sums;
-        });
+    if (p.sums == nullptr) return write_y(p.call, slot, column, [&](u32, u32) { return sums; });
     p.sums[slot * p.sums_step + column] = sums.up;
     if (p.call.has_gate()) p.sums[slot * p.sums_step + p.call.rows + column] = sums.gate;
 }

@@ -32,15 +32,19 @@ sources! {
 }
 
 /// A kernel for each format of blocks, raw and then packed, with `$form` as its form of x; and then one
-/// for each of `$floats`.
+/// for each of `$floats`. Registers allow so many blocks on a multiprocessor: with raw rows, with
+/// packed ones of a format that is bulky in registers, and with the rest.
 macro_rules! family {
-    ($kernel:expr, $form:literal, [$($floats:literal),*]) => {
-        family!($kernel, $form, [$($floats),*], Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 Q4_K Q5_K Q6_K)
+    ($kernel:expr, $blocks:expr, $form:literal, [$($floats:literal),*]) => {
+        family!(
+            $kernel, $blocks, $form, [$($floats),*],
+            Q4_0 2 Q4_1 2 Q5_0 2 Q5_1 2 Q8_0 1 MXFP4 2 Q4_K 2 Q5_K 1 Q6_K 1
+        )
     };
-    ($kernel:expr, $form:literal, [$($floats:literal),*], $($format:ident)*) => {[
-        $($kernel.arguments(concat!("Raw<", stringify!($format), ">, ", $form)),)*
-        $($kernel.arguments(concat!("Packed<", stringify!($format), ">, ", $form)),)*
-        $($kernel.arguments($floats),)*
+    ($kernel:expr, $blocks:expr, $form:literal, [$($floats:literal),*], $($format:ident $kind:literal)*) => {[
+        $($kernel.blocks_per_unit($blocks[0]).arguments(concat!("Raw<", stringify!($format), ">, ", $form)),)*
+        $($kernel.blocks_per_unit($blocks[$kind]).arguments(concat!("Packed<", stringify!($format), ">, ", $form)),)*
+        $($kernel.blocks_per_unit($blocks[2]).arguments($floats),)*
     ]};
 }
 
@@ -52,6 +56,7 @@ const fn kernel(source: &'static Source, function: &'static str, threads: u32) -
 
 pub(super) static SINGLE: [Kernel; 23] = family!(
     kernel(&SINGLE_SOURCE, "gemv::single", SINGLE_THREADS),
+    [1, 1, 1],
     "gemv::ByteForm",
     [
         "Plain<f32>, gemv::FloatForm<f32>",
@@ -63,7 +68,8 @@ pub(super) static SINGLE: [Kernel; 23] = family!(
 );
 
 pub(super) static SEVERAL: [Kernel; 21] = family!(
-    kernel(&SEVERAL_SOURCE, "gemv::several", SEVERAL_THREADS).blocks_per_unit(2),
+    kernel(&SEVERAL_SOURCE, "gemv::several", SEVERAL_THREADS),
+    [2, 3, 3],
     "gemv::ByteForm",
     [
         "Plain<f32>, gemv::FloatForm<f32>",
@@ -73,13 +79,15 @@ pub(super) static SEVERAL: [Kernel; 21] = family!(
 );
 
 pub(super) static NARROW: [Kernel; 20] = family!(
-    kernel(&TENSOR, "gemv::narrow", NARROW_THREADS).on_tensor_cores().blocks_per_unit(3),
+    kernel(&TENSOR, "gemv::narrow", NARROW_THREADS).on_tensor_cores(),
+    [2, 3, 4],
     "bf16",
     ["Plain<f16>, f16", "Plain<bf16>, bf16"]
 );
 
 pub(super) static WIDE: [Kernel; 20] = family!(
-    kernel(&TENSOR, "gemv::wide", WIDE_THREADS).on_tensor_cores().blocks_per_unit(2),
+    kernel(&TENSOR, "gemv::wide", WIDE_THREADS).on_tensor_cores(),
+    [2, 2, 2],
     "bf16",
     ["Plain<f16>, f16", "Plain<bf16>, bf16"]
 );

@@ -33,9 +33,9 @@ LF_DEVICE void several(const Params& p) {
     constexpr u32 PAIRS = SEVERAL_ROWS / 2, TURNS = WAVE / 32;
     LF_SHARED const u8* x_rows[SEVERAL_SLOTS];
     const Call& call = p.call;
-    await_earlier_launches();
     const u32 block = p.first_block + block_index(), pieces = call.columns / Reader::WEIGHTS;
-    const Tile tile = p.tile(block % p.tile_count);
+    constexpr u32 BLOCK_PAIRS = SEVERAL_THREADS / 32 * PAIRS;
+    const Tile tile = await_tile<Reader>(p, block, BLOCK_PAIRS);
     if (tile.count == 0) return;
     if (thread_index() < SEVERAL_SLOTS)
         x_rows[thread_index()] = p.staged_row(p.slot(tile, thread_index()));
@@ -43,7 +43,7 @@ LF_DEVICE void several(const Params& p) {
 
     for (u32 turn = 0; turn < TURNS; ++turn) {
         const u32 first_pair =
-            (block / p.tile_count * (SEVERAL_THREADS / 32) + wave_index() * TURNS + turn) * PAIRS;
+            block / p.tile_count * BLOCK_PAIRS + (wave_index() * TURNS + turn) * PAIRS;
         f32 sums[SEVERAL_SLOTS * SEVERAL_ROWS] = {};
         const u32 end = tile.expert < call.experts ? pieces : 0;
         typename Reader::Held held[SEVERAL_ROWS] = {};

@@ -18,9 +18,9 @@ constexpr u32 SHARED_BYTES = 47 * 1024, MAX_TERMS = 32;
 // rows, and the items in flight. Reading a raw piece waits for its bytes, so those are prefetched
 // instead.
 template <class Reader>
-constexpr u32 DEPTH = !HAS_BLOCKS<Reader>                   ? 4
-                      : Reader::IS_RAW || !Reader::IS_BULKY ? 2
-                                                            : 1;
+constexpr u32 DEPTH = !HAS_BLOCKS<Reader> ? 4
+                      : Reader::IS_BULKY  ? 1
+                                          : 2;
 template <class Reader>
 constexpr u32 IN_FLIGHT = Reader::IS_RAW       ? 1
                           : DEPTH<Reader> == 1 ? 3
@@ -85,8 +85,9 @@ struct Share {
 template <class Reader>
 struct Item {
     typename Reader::Held held[DEPTH<Reader>][2];
-    u32 piece;
-    u32 term;
+    // In one register, since there is none to spare.
+    u32 piece : 24;
+    u32 term : 8;
 
     // Even lanes get the sum of the pair's first row, and odd lanes that of its second.
     template <class Form>
@@ -115,7 +116,7 @@ struct Cursor {
     const Call& call;
     const Share<Reader>& share;
     // Of each term, if there are ids.
-    const u32* experts;
+    const Route* routes;
     u32 item;
 
     const u8* rows[2];
@@ -129,7 +130,7 @@ struct Cursor {
         term = small_quotient(line, share.stretches);
         pair = item - line * share.pairs;
         first_piece = (line - term * share.stretches) * share.STRETCH;
-        const u32 expert = call.has_ids() ? experts[term] : 0;
+        const u32 expert = call.has_ids() ? routes[term].expert : 0;
         has_expert = expert != call.experts;
         rows[0] = call.row_of_pair(expert, share.first_pair + pair, 0);
         rows[1] = call.row_of_pair(expert, share.first_pair + pair, 1);
@@ -186,7 +187,8 @@ LF_DEVICE void prefetch_vectors(const Call& call, u32 column) {
 template <class Reader, class Form>
 LF_DEVICE void single(const Params& p) {
     LF_SHARED Bytes16 shared[SHARED_BYTES / sizeof(Bytes16)];
-    LF_SHARED u32 experts[MAX_TERMS];
+    LF_SHARED Route routes[MAX_TERMS];
+    LF_SHARED OutputRow y_row;
     u8* staged = reinterpret_cast<u8*>(shared);
     const auto item_sums = reinterpret_cast<f32(*)[2]>(staged + p.staged_step);
     const Call& call = p.call;
@@ -197,16 +199,16 @@ LF_DEVICE void single(const Params& p) {
     const FloatRow x = call.x.row(call.x_row(first_slot));
     // The last threads have the least of x to stage, so they take y.
     u32 output = SINGLE_THREADS - 1 - thread_index(), column = share.column_of(call, output);
-    Output pending(call, share.y_row, column);
+    if (output == 0) y_row = OutputRow::at(call, share.y_row);
 
     // Each kind of call waits for the launches ahead as late as it may.
     if (call.has_ids()) {
         await_earlier_launches();
         if (thread_index() < share.terms)
-            experts[thread_index()] = call.expert_of(first_slot + thread_index());
+            routes[thread_index()] = call.route(first_slot + thread_index());
         block_sync();
     }
-    Cursor<Reader> cursor = {call, share, experts, first};
+    Cursor<Reader> cursor = {call, share, routes, first};
     if (first < end) cursor.seek();
     if (!call.has_ids() && !call.is_frozen) {
         prefetch_items(call, share, first, smaller(end, first + PREFETCHED_ITEMS));
@@ -224,7 +226,8 @@ LF_DEVICE void single(const Params& p) {
 
     stage<SINGLE_THREADS, Form>(call, x, x_rows, staged);
     block_sync();
-    if (column < call.rows && p.sums == nullptr) pending.load(call);
+    Output pending = {call, y_row, routes};
+    if (column < call.rows && p.sums == nullptr) pending.load(column);
 
     LF_NO_UNROLL
     for (u32 next = first; next < end; next += IN_FLIGHT<Reader>) {
@@ -255,8 +258,8 @@ LF_DEVICE void single(const Params& p) {
             p.sums[share.y_row * p.sums_step + column] = sums_of(first_slot, 0).up;
             continue;
         }
-        if (output >= SINGLE_THREADS) pending = Output(call, share.y_row, column).load(call);
-        pending.write(call, sums_of);
+        if (output >= SINGLE_THREADS) pending.load(column);
+        y_row.y.store(column, pending.finish(sums_of));
     }
 }
 

@@ -136,13 +136,16 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
                    bias = call.norm_bias.row_of_matrix(0);
     const u32 per_row = call.columns / GROUP, groups = rows * per_row;
     const auto column_of = [&](u32 group) { return smaller(group, groups - 1) * GROUP; };
-    const auto load_x = [&](u32 group) {
+    const auto x_from = [&](u32 group) {
         const u32 row = rows > 1 ? small_quotient(smaller(group, groups - 1), per_row) : 0;
-        return FloatRow{x.start + row * call.x_slot_step, x.type}.load_eight(column_of(group) -
-                                                                             row * call.columns);
+        return FloatRow{x.at(column_of(group) - row * call.columns) + row * call.x_slot_step,
+                        x.type};
     };
-    Eight of_x = load_x(thread_index()), of_weight = {};
-    if (weight.is_present()) of_weight = weight.load_eight(column_of(thread_index()));
+    const auto begin = [&](const FloatRow& vector, u32 group) {
+        return vector.is_present() ? vector.begin_eight(column_of(group)) : Bytes16{};
+    };
+    Bytes16 of_x = x_from(thread_index()).begin_eight(0), of_weight = begin(weight, thread_index()),
+            of_bias = begin(bias, thread_index());
 
     // The mean, and then the mean square about it.
     f32 mean = 0, variance = 0, values[GROUP];
@@ -151,7 +154,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         f32 sum = 0;
         LF_NO_UNROLL
         for (u32 group = thread_index(); group < groups; group += THREADS) {
-            x.widen(group < THREADS ? of_x : x.load_eight(group * GROUP), values);
+            x.end_eight(group * GROUP, group < THREADS ? of_x : begin(x, group), values);
             LF_UNROLL
             for (const f32 value : values)
                 sum = mul_add(value - mean, pass == 0 ? 1 : value - mean, sum);
@@ -164,19 +167,22 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     LF_NO_UNROLL
     for (u32 group = thread_index(); group - lane_index() < groups; group += THREADS) {
         f32 terms[GROUP];
-        x.widen(of_x, values);
+        x_from(group).end_eight(0, of_x, values);
         if (weight.is_present()) {
-            weight.widen(group < THREADS ? of_weight : weight.load_eight(column_of(group)), terms);
+            weight.end_eight(column_of(group), of_weight, terms);
             LF_UNROLL
             for (u32 at = 0; at < GROUP; ++at)
                 values[at] = (values[at] - mean) * factor * terms[at];
         }
         if (bias.is_present()) {
-            bias.widen(bias.load_eight(column_of(group)), terms);
+            bias.end_eight(column_of(group), of_bias, terms);
             LF_UNROLL
             for (u32 at = 0; at < GROUP; ++at) values[at] += terms[at];
         }
-        if (group + THREADS < round_up(groups, WAVE)) of_x = load_x(group + THREADS);
+        if (const u32 next = group + THREADS; next - lane_index() < groups) {
+            of_x = x_from(next).begin_eight(0), of_weight = begin(weight, next),
+            of_bias = begin(bias, next);
+        }
         Form::store(to, group, groups, values);
     }
 }

@@ -21,7 +21,8 @@ struct Strip {
     const u8* rows[ROWS];
     u32 pieces;
     typename Reader::Held held[ROWS][LOADS];
-    Bytes16 chunks[ROWS][CHUNKS];
+    decltype(Reader::decode(held[0][0], 0)) decoded[ROWS];
+    Bytes16 floats[ROWS][LOADS];
 
     LF_DEVICE Strip(const Call& call, u32 expert, u32 first_pair)
         : pieces(call.columns / Reader::WEIGHTS) {
@@ -58,33 +59,50 @@ struct Strip {
         }
     }
 
-    // After this the next step may be fetched.
-    LF_DEVICE void decode(u32 step) {
+    // Frees the registers that the next step is fetched into.
+    LF_DEVICE void take(u32 step) {
         LF_UNROLL
         for (u32 row = 0; row < ROWS; ++row) {
             if constexpr (HAS_BLOCKS<Reader>) {
-                const Piece decoded = Reader::decode(held[row][0], piece(step, 0));
-                LF_UNROLL
-                for (u32 at = 0; at < PIECE_WEIGHTS; at += 2) {
-                    chunks[row][at / 8].words[at % 8 / 2] = Reader::bf16_pair(decoded, at);
-                }
+                decoded[row] = Reader::decode(held[row][0], piece(step, 0));
             } else {
                 LF_UNROLL
-                for (u32 chunk = 0; chunk < CHUNKS; ++chunk) chunks[row][chunk] = held[row][chunk];
+                for (u32 load = 0; load < LOADS; ++load) floats[row][load] = held[row][load];
             }
         }
     }
 
-    // `sums` has, for each eight pairs, the first row with two slots and then the second.
-    LF_DEVICE void multiply(u32 chunk, const Bytes16& x, f32 (&sums)[2][4]) const {
+    // Two weights.
+    LF_DEVICE u32 word(u32 row, u32 chunk, u32 at) const {
+        if constexpr (HAS_BLOCKS<Reader>) {
+            return Reader::bf16_pair(decoded[row], 8 * chunk + 2 * at);
+        } else {
+            return floats[row][chunk].words[at];
+        }
+    }
+
+    // Multiplies the step that was taken with `x_of(tile, chunk)` for the first USED tiles of
+    // slots. A tile's sums have, for each eight pairs, the first row with two slots and then the
+    // second.
+    template <u32 USED, u32 TILES, class XOf>
+    LF_DEVICE void multiply(XOf x_of, f32 (&sums)[TILES][2][4]) const {
         LF_UNROLL
-        for (u32 word = 0; word < 4; word += 2) {
+        for (u32 chunk = 0; chunk < CHUNKS; ++chunk) {
+            u32 weights[2][2][4];
             LF_UNROLL
-            for (u32 eight = 0; eight < 2; ++eight) {
-                const u32 *first = chunks[2 * eight][chunk].words,
-                          *second = chunks[2 * eight + 1][chunk].words;
-                multiply_tiles(T{}, {first[word], second[word], first[word + 1], second[word + 1]},
-                               {x.words[word], x.words[word + 1]}, sums[eight]);
+            for (u32 at = 0; at < 4 * ROWS; ++at) {
+                const u32 row = at / 4, place = at % 4;
+                weights[place / 2][row / 2][place % 2 * 2 + row % 2] = word(row, chunk, place);
+            }
+            LF_UNROLL
+            for (u32 tile = 0; tile < USED; ++tile) {
+                const Bytes16 x = x_of(tile, chunk);
+                LF_UNROLL
+                for (u32 at = 0; at < 4; ++at) {
+                    const u32 half = at / 2, eight = at % 2;
+                    multiply_tiles(T{}, weights[half][eight],
+                                   {x.words[2 * half], x.words[2 * half + 1]}, sums[tile][eight]);
+                }
             }
         }
     }
@@ -107,7 +125,7 @@ LF_DEVICE void spill(const f32 (&sums)[TILES][2][4], PairSums* to, u32 stride) {
     }
 }
 
-constexpr u32 NARROW_THREADS = 128, NARROW_TILES = 2, PREFETCHED_PIECES = 128;
+constexpr u32 NARROW_THREADS = 128, NARROW_TILES = 2;
 
 // For up to 16 slots. All warps of a block have the same rows, and take the steps in turn, so that
 // even a matrix of few rows keeps memory busy. Widening the blocks bounds it, or else memory.
@@ -119,22 +137,12 @@ LF_DEVICE void narrow(const Params& p) {
     LF_SHARED PairSums of_warp[WARPS][SLOTS * STRIDE];
     const Call& call = p.call;
     const u32 block = p.first_block + block_index(), first_pair = block / p.tile_count * WARP_PAIRS;
-    const auto prefetch_rows = [&](u32 expert) {
-        if (thread_index() >= 2 * WARP_PAIRS) return;
-        const u32 pieces = call.columns / Reader::WEIGHTS;
-        Reader::prefetch(
-            call.row_of_pair(expert, first_pair + thread_index() / 2, thread_index() % 2), 0,
-            smaller(pieces, PREFETCHED_PIECES), pieces);
-    };
-    if (p.tiles == nullptr) prefetch_rows(0);
-    await_earlier_launches();
-    const Tile tile = p.tile(block % p.tile_count);
+    const Tile tile = await_tile<Reader>(p, block, WARP_PAIRS);
     if (tile.count == 0) return;
 
     const u32 steps = Weights::steps(call, tile);
     Weights weights(call, tile.expert, first_pair);
     if (steps > 0) weights.fetch(wave_index());
-    if (steps > 0 && p.tiles != nullptr) prefetch_rows(tile.expert);
     const Bytes16* x_rows[NARROW_TILES];
     LF_UNROLL
     for (u32 at = 0; at < NARROW_TILES; ++at) {
@@ -143,23 +151,24 @@ LF_DEVICE void narrow(const Params& p) {
     }
     f32 sums[NARROW_TILES][2][4] = {};
     for (u32 step = wave_index(); step < steps; step += WARPS) {
-        const auto load_x = [&](u32 at, u32 chunk) {
+        const auto load_x = [&](u32 tile, u32 chunk) {
             const u32 vector =
                 step * Weights::VECTORS + Weights::x_vector(lane_index() % LANES_PER_ROW, chunk);
-            return vector < call.columns / 8 ? x_rows[at][vector] : Bytes16{};
+            return vector < call.columns / 8 ? x_rows[tile][vector] : Bytes16{};
         };
-        Bytes16 x[Weights::CHUNKS];
+        Bytes16 early[Weights::CHUNKS];
         LF_UNROLL
-        for (u32 chunk = 0; chunk < Weights::CHUNKS; ++chunk) x[chunk] = load_x(0, chunk);
-        weights.decode(step);
-        LF_UNROLL
-        for (u32 chunk = 0; chunk < Weights::CHUNKS; ++chunk)
-            weights.multiply(chunk, x[chunk], sums[0]);
+        for (u32 chunk = 0; chunk < Weights::CHUNKS; ++chunk) early[chunk] = load_x(0, chunk);
+        const auto x_of = [&](u32 tile, u32 chunk) {
+            return tile == 0 ? early[chunk] : load_x(tile, chunk);
+        };
+        weights.take(step);
         weights.fetch(step + WARPS);
-        if (tile.count <= TILE_SLOTS) continue;
-        LF_UNROLL
-        for (u32 chunk = 0; chunk < Weights::CHUNKS; ++chunk)
-            weights.multiply(chunk, load_x(1, chunk), sums[1]);
+        if (tile.count <= TILE_SLOTS) {
+            weights.template multiply<1>(x_of, sums);
+        } else {
+            weights.template multiply<2>(x_of, sums);
+        }
     }
 
     spill(sums, of_warp[wave_index()], STRIDE);
@@ -224,19 +233,17 @@ LF_DEVICE void wide(const Params& p) {
     f32 sums[WIDE_TILES][2][4] = {};
     fetch(0);
     for (u32 step = 0; step < steps; ++step) {
-        weights.decode(step);
+        weights.take(step);
         await_copies();
         block_sync();
         fetch(step + 1);
-        LF_UNROLL
-        for (u32 two = 0; two < WIDE_TILES; two += 2) {
-            if (two * TILE_SLOTS >= tile.count) break;
-            LF_UNROLL
-            for (u32 at = 0; at < 2 * CHUNKS; ++at) {
-                const u32 chunk = at / 2, own = two + at % 2;
-                weights.multiply(chunk, shared.x[step % 2][chunk][own * WAVE + lane_index()],
-                                 sums[own]);
-            }
+        const auto x_of = [&](u32 tile, u32 chunk) {
+            return shared.x[step % 2][chunk][tile * WAVE + lane_index()];
+        };
+        if (tile.count <= SLOTS / 2) {
+            weights.template multiply<WIDE_TILES / 2>(x_of, sums);
+        } else {
+            weights.template multiply<WIDE_TILES>(x_of, sums);
         }
     }
 

@@ -22,7 +22,7 @@ struct Params {
     }
 
 MAP(integers, count_ones(a), count_ones(u64(a) << 32 | b), leading_zeros(a),
-    u32(dot_bytes(a, b, c)))
+    u32(dot_bytes(a, b, c)), look_up_bytes(a, b, c & 0x07070707))
 MAP(floats, to_bits(max_number(x, y)), to_bits(min_number(x, y)), to_bits(mul_add(x, y, z)))
 MAP(approximations, to_bits(fast_exp2(x)), to_bits(fast_log2(y)), to_bits(fast_reciprocal(x)),
     to_bits(fast_rsqrt(y)))
