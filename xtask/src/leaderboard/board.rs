@@ -1,6 +1,7 @@
 //! One device's results, joined with its peers'.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,19 @@ pub struct Bench {
     pub launch_us: f64,
     results: Vec<Shape>,
     pub regret: Vec<Regret>,
+}
+
+impl Bench {
+    /// With a later run's results for the ops that it has. Each shape keeps its own run's floor.
+    fn updated(mut self, later: Self) -> Self {
+        let is_kept = |op: &str| later.results.iter().all(|it| it.op != op);
+        self.results.retain(|it| is_kept(&it.op));
+        self.regret.retain(|it| is_kept(&it.op));
+        self.results.extend(later.results);
+        self.regret.extend(later.regret);
+        self.regret.sort_by(|a, b| a.op.cmp(&b.op));
+        self
+    }
 }
 
 #[derive(Deserialize)]
@@ -101,7 +115,14 @@ impl Board {
     }
 
     fn read(folder: &Path) -> Result<Self> {
-        let bench: Bench = read_json(&folder.join("bench.json"))?;
+        let files = entries(folder)?;
+        let named = |start: &'static str| {
+            let is_named = move |name: &OsStr| name.to_string_lossy().starts_with(start);
+            files.iter().filter(move |path| path.file_name().is_some_and(is_named))
+        };
+        let runs = named("bench").map(|path| read_json(path)).collect::<Result<Vec<Bench>>>()?;
+        let bench = runs.into_iter().reduce(Bench::updated);
+        let bench = bench.with_context(|| format!("{} has no bench*.json", folder.display()))?;
         let mut sections = BTreeMap::<_, Vec<_>>::new();
         for shape in bench.results.iter().filter(|shape| shape.set == "real") {
             let row =
@@ -118,10 +139,7 @@ impl Board {
         sections.extend(pairs.collect::<Vec<_>>());
 
         // Where two runs have a shape, the one whose file sorts later counts.
-        let is_of_peers = |it: &&PathBuf| {
-            it.file_name().is_some_and(|it| it.to_string_lossy().starts_with("peers"))
-        };
-        for path in entries(folder)?.iter().filter(is_of_peers) {
+        for path in named("peers") {
             add_peers(&mut sections, &read_json(path)?);
         }
         let notes = fs::read_to_string(folder.join("notes.md")).unwrap_or_default();

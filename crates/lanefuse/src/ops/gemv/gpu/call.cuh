@@ -122,25 +122,6 @@ struct Params {
     }
 };
 
-// A block's tile, after the launches ahead. The starts of its run of `pairs` are asked for as soon
-// as the expert is known.
-template <class Reader>
-LF_DEVICE Tile await_tile(const Params& p, u32 block, u32 pairs) {
-    constexpr u32 MOST_PIECES = 128;
-    const auto prefetch_rows = [&](u32 expert) {
-        if (thread_index() >= 2 * pairs || expert == p.call.experts) return;
-        const u32 pair = block / p.tile_count * pairs + thread_index() / 2,
-                  pieces = p.call.columns / Reader::WEIGHTS;
-        Reader::prefetch(p.call.row_of_pair(expert, pair, thread_index() % 2), 0,
-                         smaller(pieces, MOST_PIECES), pieces);
-    };
-    if (p.tiles == nullptr) prefetch_rows(0);
-    await_earlier_launches();
-    const Tile tile = p.tile(block % p.tile_count);
-    if (p.tiles != nullptr && tile.count > 0) prefetch_rows(tile.expert);
-    return tile;
-}
-
 struct Sums {
     f32 up;
     f32 gate;

@@ -35,7 +35,8 @@ LF_DEVICE void several(const Params& p) {
     const Call& call = p.call;
     const u32 block = p.first_block + block_index(), pieces = call.columns / Reader::WEIGHTS;
     constexpr u32 BLOCK_PAIRS = SEVERAL_THREADS / 32 * PAIRS;
-    const Tile tile = await_tile<Reader>(p, block, BLOCK_PAIRS);
+    await_earlier_launches();
+    const Tile tile = p.tile(block % p.tile_count);
     if (tile.count == 0) return;
     if (thread_index() < SEVERAL_SLOTS)
         x_rows[thread_index()] = p.staged_row(p.slot(tile, thread_index()));

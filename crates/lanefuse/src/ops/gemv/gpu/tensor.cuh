@@ -137,7 +137,8 @@ LF_DEVICE void narrow(const Params& p) {
     LF_SHARED PairSums of_warp[WARPS][SLOTS * STRIDE];
     const Call& call = p.call;
     const u32 block = p.first_block + block_index(), first_pair = block / p.tile_count * WARP_PAIRS;
-    const Tile tile = await_tile<Reader>(p, block, WARP_PAIRS);
+    await_earlier_launches();
+    const Tile tile = p.tile(block % p.tile_count);
     if (tile.count == 0) return;
 
     const u32 steps = Weights::steps(call, tile);
