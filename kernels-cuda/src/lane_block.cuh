@@ -55,13 +55,19 @@ LF_DEVICE void await_earlier_launches() {
 #endif
 }
 
-// Loads aligned global memory that is read once, and that this launch does not write.
-LF_DEVICE Bytes16 load_once(const Bytes16* at) {
-    Bytes16 got;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(got.words[0]), "=r"(got.words[1]), "=r"(got.words[2]), "=r"(got.words[3])
-                 : "l"(at));
-    return got;
-}
+#define LF_LOAD(name, kind)                                                             \
+    LF_DEVICE Bytes16 name(const Bytes16* at) {                                         \
+        Bytes16 got;                                                                    \
+        asm volatile("ld.global" kind ".L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];" \
+                     : "=r"(got.words[0]), "=r"(got.words[1]), "=r"(got.words[2]),      \
+                       "=r"(got.words[3])                                               \
+                     : "l"(at));                                                        \
+        return got;                                                                     \
+    }
+// Loads aligned global memory that is read once, and that nothing writes while this launch runs.
+LF_LOAD(load_once, ".nc")
+// The same for a kernel that starts early, and memory that the launches ahead may have written.
+LF_LOAD(load_once_awaited, "")
+#undef LF_LOAD
 
 }  // namespace lf

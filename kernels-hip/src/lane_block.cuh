@@ -55,7 +55,7 @@ LF_DEVICE void prefetch_span(const void*, u32) {}
 // Here no launch starts before those ahead of it have ended.
 LF_DEVICE void await_earlier_launches() {}
 
-// Loads aligned global memory that is read once, and that this launch does not write.
+// Loads aligned global memory that is read once, and that nothing writes while this launch runs.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {
     using Words = u32 __attribute__((ext_vector_type(4), may_alias));
     // Naming the address space spares a flat load, which would also wait on shared memory.
@@ -63,5 +63,7 @@ LF_DEVICE Bytes16 load_once(const Bytes16* at) {
     const Words got = __builtin_nontemporal_load((GlobalWords*)at);
     return {{got.x, got.y, got.z, got.w}};
 }
+
+LF_DEVICE Bytes16 load_once_awaited(const Bytes16* at) { return load_once(at); }
 
 }  // namespace lf

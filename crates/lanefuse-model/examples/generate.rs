@@ -22,14 +22,16 @@ fn main() -> anyhow::Result<()> {
     let model = pretrained.load(&Device::auto()?)?;
 
     let answer =
-        Generate::new().temperature(0.7).top_p(0.9).stream(
-            &model,
-            &prompt,
-            |text| match write!(stdout(), "{text}").and_then(|()| stdout().flush()) {
-                Ok(()) => ControlFlow::Continue(()),
-                Err(_) => ControlFlow::Break(()),
-            },
-        )?;
+        Generate::new().temperature(0.7).top_p(0.9).stream(&model, &prompt, |new| match write!(
+            stdout(),
+            "{}",
+            new.text
+        )
+        .and_then(|()| stdout().flush())
+        {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        })?;
     eprintln!("\n{} tokens at {:.1} tokens/s", answer.tokens.len(), answer.tokens_per_second);
     Ok(())
 }

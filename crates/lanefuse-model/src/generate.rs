@@ -46,6 +46,16 @@ pub struct Generation {
     pub tokens_per_second: f64,
 }
 
+/// What [`Generate::stream`] hands over.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Streamed<'a> {
+    /// Each new token, the stop token too. `None` comes last, if text was left over in mid-character.
+    pub token: Option<u32>,
+    /// The whole characters that are new. It may be empty.
+    pub text: &'a str,
+}
+
 /// Why generation ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -117,12 +127,12 @@ impl Generate {
         self.stream(model, prompt, |_| ControlFlow::Continue(()))
     }
 
-    /// The same, and hands over the text as it comes, in whole characters.
+    /// The same, and hands over each token and its text as they come. The callback may end it.
     pub fn stream(
         &self,
         model: &Model,
         prompt: &[u32],
-        mut on_text: impl FnMut(&str) -> ControlFlow<()>,
+        mut on_new: impl FnMut(Streamed<'_>) -> ControlFlow<()>,
     ) -> Result<Generation> {
         let Model { config, decoder, .. } = model;
         self.check_against(config, prompt)?;
@@ -136,13 +146,11 @@ impl Generate {
         let mut outcome = Ok(None);
         let mut on_token = |token| {
             tokens.push(token);
-            outcome = if stop_tokens.contains(&token) {
-                Ok(Some(Stop::Token))
-            } else {
-                stream.push(token).map(|piece| {
-                    (!piece.is_empty() && on_text(piece).is_break()).then_some(Stop::Caller)
-                })
-            };
+            let is_stop = stop_tokens.contains(&token);
+            outcome = if is_stop { Ok("") } else { stream.push(token) }.map(|text| {
+                let is_enough = on_new(Streamed { token: Some(token), text }).is_break();
+                is_stop.then_some(Stop::Token).or(is_enough.then_some(Stop::Caller))
+            });
             if outcome == Ok(None) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         let timing = match max_tokens {
@@ -155,7 +163,7 @@ impl Generate {
         let rest = stream.flush()?;
         if !rest.is_empty() && stop != Stop::Caller {
             // There is nothing left to stop.
-            let _ = on_text(rest);
+            let _ = on_new(Streamed { token: None, text: rest });
         }
         Ok(Generation {
             tokens,

@@ -34,7 +34,7 @@ mod testing;
 mod text;
 
 pub use error::{Error, Result};
-pub use generate::{Generate, Generation, Stop};
+pub use generate::{Generate, Generation, Stop, Streamed};
 pub use hub::Download;
 pub use model::{Model, Pretrained};
 pub use text::{Message, Tokenizer};

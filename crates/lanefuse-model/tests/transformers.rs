@@ -115,14 +115,15 @@ fn logits_are_close() {
 #[test]
 fn greedy_tokens_and_their_text_are_equal() {
     for_each_model(|model, expected, case| {
-        let mut streamed = String::new();
+        let (mut streamed, mut tokens) = (String::new(), Vec::new());
         let options = Generate::new().max_tokens(expected.greedy.len());
         let generation = options.stream(model, &expected.tokens, |piece| {
-            streamed += piece;
+            streamed += piece.text;
+            tokens.extend(piece.token);
             ControlFlow::Continue(())
         });
         let generation = generation.unwrap();
-        assert_eq!(generation.tokens, expected.greedy, "{case}");
+        assert_eq!([&generation.tokens, &tokens], [&expected.greedy; 2], "{case}");
         assert_eq!([&generation.text, &streamed], [&expected.greedy_text; 2], "{case}");
         assert!(generation.stop == Stop::MaxTokens && generation.tokens_per_second > 0.0, "{case}");
     });
@@ -222,6 +223,8 @@ fn logits_that_are_not_finite_are_an_error() {
     let data = 8 + u64::from_le_bytes(*bytes.first_chunk().unwrap()) as usize;
     bytes[data..].fill(0xff);
     fs::write(folder.path().join("model.safetensors"), bytes).unwrap();
-    let error = Generate::new().run(&load(folder.path()), &[1, 2]).unwrap_err();
+    let model = load(folder.path());
+    let error = Generate::new().run(&model, &[1, 2]).unwrap_err();
+    assert_eq!(model.logits(&[1, 2]), Err(error.clone()));
     assert!(error.to_string().contains("after position 1 are not finite"), "{error}");
 }

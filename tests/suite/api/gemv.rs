@@ -13,6 +13,7 @@ pub const TESTS: crate::Tests = tests![
     a_slot_without_an_expert_is_zero_whatever_it_is_given,
     weight_and_gate_may_be_parts_of_one_matrix,
     a_packed_weight_serves_any_tokens_and_the_embedding,
+    floats_are_packed_as_a_copy,
     a_graph_follows_its_ids,
     each_product_sees_the_weights_that_the_last_one_wrote,
     prepare_leaves_nothing_for_a_capture_to_allocate,
@@ -114,7 +115,8 @@ fn a_packed_weight_serves_any_tokens_and_the_embedding(device: &Device) -> Resul
     // From an odd address, and out of longer rows.
     let padded: Vec<_> = bytes.chunks(102).flat_map(|row| [&[0], row].concat()).collect();
     let raw = Tensor::from_slice(device, &padded, [19, 103])?;
-    let from_device = PackedWeight::from_blocks(WeightFormat::Q8_0, raw.view().narrow(1, 1..)?)?;
+    let from_device =
+        PackedWeight::new(Weight::blocks(WeightFormat::Q8_0, raw.view().narrow(1, 1..)?))?;
     drop(raw);
     for packed in [from_host, from_device] {
         assert_eq!((packed.format(), packed.shape()), (WeightFormat::Q8_0, &[19, 96][..]));
@@ -129,6 +131,14 @@ fn a_packed_weight_serves_any_tokens_and_the_embedding(device: &Device) -> Resul
             );
         }
     }
+    Ok(())
+}
+
+fn floats_are_packed_as_a_copy(device: &Device) -> Result<()> {
+    let mut wider = counting(device, [2, 9])?;
+    let packed = PackedWeight::new(wider.view().narrow(1, 1..)?)?;
+    wider.view_mut().copy_from_slice(&[0f32; 18])?;
+    assert_eq!(Gemv::new(&packed).run(&picking(device, 1, 8)?)?.to_vec::<f32>()?, [1.0, 10.0]);
     Ok(())
 }
 
@@ -229,7 +239,7 @@ fn wrong_weights_are_named(device: &Device) -> Result<()> {
         &["q4_k", "144 bytes"],
     );
     assert_error(Gemv::new(Weight::blocks(format, &x)).run(&x), &["u8", "q8_0"]);
-    let packed = PackedWeight::from_blocks(format, &raw)?;
+    let packed = PackedWeight::new(Weight::blocks(format, &raw))?;
     assert_error(
         Gemv::new(&packed).gate(Weight::blocks(format, &raw)).run(&x),
         &["`gate`", "packed", "raw"],
@@ -243,6 +253,7 @@ fn wrong_weights_are_named(device: &Device) -> Result<()> {
     assert_error(pack(&bytes, &[64]), &["[N, K]"]);
     assert_error(pack(&bytes, &[]), &["`shape`"]);
     assert!(pack(&bytes, &[usize::MAX, usize::MAX / 32 * 32]).is_err());
-    assert_error(PackedWeight::from_blocks(WeightFormat::F32, &x), &["`format`", "f32"]);
+    assert_error(PackedWeight::new(&raw), &["`weight`", "no format"]);
+    assert_error(PackedWeight::new(&packed), &["`weight`", "packed"]);
     Ok(())
 }

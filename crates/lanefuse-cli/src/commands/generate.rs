@@ -104,8 +104,8 @@ fn print_as_it_comes(
     prompt: &[u32],
 ) -> Result<Generation> {
     let mut is_read = Ok(true);
-    let generation = options.stream(model, prompt, |text| {
-        is_read = console::offer(text);
+    let generation = options.stream(model, prompt, |new| {
+        is_read = console::offer(new.text);
         if matches!(is_read, Ok(true)) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
     if is_read? {

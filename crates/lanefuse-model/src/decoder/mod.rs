@@ -12,10 +12,10 @@ use lanefuse::{BackendKind, DType, Device, Sample, Tensor, WeightFormat};
 use self::forward::{Length, Sequence, Step};
 use self::steps::Steps;
 use self::weights::Weights;
-use crate::Result;
 use crate::checkpoint::Checkpoint;
 use crate::config::{Config, Positions};
 use crate::generate::Sampling;
+use crate::{Error, Result};
 
 /// How a kind of device takes its work.
 struct Pace {
@@ -86,7 +86,9 @@ impl Decoder {
     pub fn logits(&self, tokens: &[u32]) -> Result<Vec<f32>> {
         let mut sequence = self.sequence(tokens, 0)?;
         self.device.scope(|| self.read(&mut sequence, tokens))?;
-        Ok(sequence.logits.to_vec()?)
+        let logits: Vec<f32> = sequence.logits.to_vec()?;
+        let is_finite = logits.iter().all(|logit| logit.is_finite());
+        if is_finite { Ok(logits) } else { Err(Error::NotFinite { position: tokens.len() - 1 }) }
     }
 
     /// `max_tokens` is at least 1, and fits the context together with the prompt.

@@ -46,6 +46,10 @@ impl Settings {
         Ok(self.get(key)?.map(|values| Self::new(&format!("{}{key}.", self.prefix), values)))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     pub fn value(&self, key: &str) -> Option<&Value> {
         self.values.get(key).filter(|value| !value.is_null())
     }

@@ -62,19 +62,22 @@ fn gpt2(settings: &Settings) -> Result<Config> {
     settings.only("scale_attn_by_inverse_layer_idx", false)?;
     settings.only("add_cross_attention", false)?;
     let size = |key| settings.need(key, Settings::size);
-    let (hidden, heads) = (size("n_embd")?, size("n_head")?);
+    // transformers lets the other families' names stand for GPT-2's own.
+    let named = |own, common| if settings.value(common).is_some() { common } else { own };
+    let (hidden, heads) =
+        (size(named("n_embd", "hidden_size"))?, size(named("n_head", "num_attention_heads"))?);
     let head_size = head_size(None, hidden, heads)?;
     let activation = settings.choice("activation_function", &GPT2_ACTIVATIONS)?;
     let is_scaled = settings.get("scale_attn_weights")?.unwrap_or(true);
     Ok(Config {
         vocabulary: size("vocab_size")?,
         hidden,
-        layers: size("n_layer")?,
+        layers: size(named("n_layer", "num_hidden_layers"))?,
         heads,
         kv_heads: heads,
         head_size,
         intermediate: settings.size("n_inner")?.unwrap_or(4 * hidden),
-        context: settings.size("n_positions")?.unwrap_or(1024),
+        context: settings.size(named("n_positions", "max_position_embeddings"))?.unwrap_or(1024),
         norm: Norm::Layer,
         eps: settings.positive("layer_norm_epsilon")?.unwrap_or(1e-5),
         positions: Positions::Learned,

@@ -24,8 +24,9 @@ const SCALINGS: [(&str, Scaling); 3] =
     [("default", Scaling::None), ("linear", Scaling::Linear), ("llama3", Scaling::Llama3)];
 
 pub fn frequencies(settings: &Settings, head_size: usize, context: usize) -> Result<Vec<f32>> {
-    // As in transformers, the old spelling wins if there are both.
-    let rope = settings.within("rope_scaling")?.or(settings.within("rope_parameters")?);
+    // As in transformers, the old spelling wins if there are both, unless it is empty.
+    let old = settings.within("rope_scaling")?.filter(|old| !old.is_empty());
+    let rope = old.or(settings.within("rope_parameters")?);
     let rope = rope.unwrap_or_default();
     settings.only("rope_interleaved", false)?;
     settings.only("partial_rotary_factor", 1)?;

@@ -51,6 +51,8 @@ fn unsupported_settings_are_refused_by_name() {
     let rope = |kind| json!({"rope_type": kind, "factor": 2.0});
     for (model, changes, cause) in [
         ("llama", json!({"model_type": "bert"}), "architecture \"bert\""),
+        ("llama", json!({"rope_scaling": {}, "rope_parameters": rope("yarn")}), "yarn"),
+        ("gpt2", json!({"num_hidden_layers": 3}), "h.2"),
         ("llama", json!({"hidden_size": null}), "lacks `hidden_size`"),
         ("llama", json!({"hidden_size": "32"}), "`hidden_size` is \"32\""),
         ("llama", json!({"num_attention_heads": 0}), "`num_attention_heads` is 0"),

@@ -34,6 +34,18 @@ impl View<'_> {
         })
     }
 
+    /// A contiguous copy on the same device, which is complete when this returns.
+    pub(crate) fn duplicate(&self) -> Result<super::Tensor> {
+        let copy =
+            super::Tensor::unwritten(self.device, Layout::contiguous(self.dtype(), self.shape())?)?;
+        let start = copy.view().address;
+        self.transfer("copy a tensor", |stream, address, range| {
+            // SAFETY: the run lies in the view, and its place in the new tensor.
+            unsafe { stream.backend.copy(stream.raw, start + range.start, address, range.len()) }
+        })?;
+        Ok(copy)
+    }
+
     /// Calls `copy` with each run's address and its bytes' place in row-major order, then waits.
     fn transfer(
         &self,

@@ -92,7 +92,7 @@ impl Shape {
         let mut x = HostTensor::repeating_normal(x_type, &x_shape, spread, rng);
         if self.has("offset") || self.has("spoilt") {
             let change = |(at, value): (usize, f64)| match at / columns {
-                _ if self.has("offset") => value as f32 + 100.0,
+                _ if self.has("offset") => value as f32 + 1e5,
                 1 if at % columns == 5 => f32::NAN,
                 2 => 0.0,
                 _ => value as f32,
@@ -218,7 +218,7 @@ impl Checked for GemvOp {
         let edges = [
             dense(f32, F32, [0, 4, 8], "").raw(),
             dense(f32, F32, [2, 0, 8], "bias").raw(),
-            dense(f32, F32, [2, 3, 0], "bias gate residual").raw(),
+            dense(f32, F32, [2, 3, 0], "bias gate residual layer").raw(),
             dense(f32, BF16, [1, 1, 8], "bias").raw(),
             dense(bf16, F32, [3, 7, 37], "layer bias").raw(),
             dense(f32, F32, [2, 4, 200], "layer offset").raw(),

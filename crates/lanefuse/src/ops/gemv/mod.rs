@@ -43,6 +43,7 @@ const NORM: usize = 8;
 const EPS: usize = 9;
 
 const DEFAULT_EPS: f32 = 1e-6;
+const MAX_UNFUSED_TOKENS: usize = 32;
 
 pub(crate) struct GemvOp;
 
@@ -97,6 +98,16 @@ impl Problem {
     /// The sums that a slot has before they are finished: a row's, and its gate's.
     fn sums_per_slot(&self) -> usize {
         self.rows * (1 + usize::from(self.has_gate))
+    }
+
+    /// Unfused variants keep all their sums, and `prepare` reserves for every variant. So they take only
+    /// so many tokens, and their scratch is that of this problem.
+    fn within_unfused(&self) -> Self {
+        Self { tokens: self.tokens.min(MAX_UNFUSED_TOKENS), ..*self }
+    }
+
+    fn may_be_unfused(&self) -> Result<(), &'static str> {
+        if self.tokens <= MAX_UNFUSED_TOKENS { Ok(()) } else { Err("at most 32 tokens") }
     }
 
     /// The most runs of up to `tile_slots` slots with one expert, or with none.
@@ -346,7 +357,7 @@ fn check_slots<'a>(
     let x_rows = &x.shape()[..x.rank() - 1];
     let Some(ids) = ids else { return Ok((x.row_count(), 1, x_rows)) };
     let tokens = &ids.shape()[..ids.rank().saturating_sub(1)];
-    if !(1..MAX_RANK).contains(&ids.rank()) || ![tokens, ids.shape()].contains(&x_rows) {
+    if !(2..MAX_RANK).contains(&ids.rank()) || ![tokens, ids.shape()].contains(&x_rows) {
         return Err(wrong(
             IDS,
             format!("[M, k], for an `x` of [M, K] or [M, k, K]; it is {x}"),

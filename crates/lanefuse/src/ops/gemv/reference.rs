@@ -36,7 +36,7 @@ pub(super) fn y_row(
         let x_row = if problem.x_is_per_slot { slot } else { slot / problem.slots_per_token };
         let mut x: Vec<_> =
             (0..problem.columns).map(|at| or(X, x_row * problem.columns + at, 0.0)).collect();
-        // How much larger than a normalised x the numbers are that it is the difference of.
+        // Kernels count from the first value. This is its distance from the mean, once normalised.
         let mut cancelled = 0.0;
         if problem.norm != Norm::None {
             let mean_of = |term: &dyn Fn(f64) -> f64| {
@@ -44,10 +44,12 @@ pub(super) fn y_row(
             };
             let mean = if problem.norm == Norm::Layer { mean_of(&|it| it) } else { 0.0 };
             let deviation = (mean_of(&|it| (it - mean).powi(2)) + f64::from(problem.eps)).sqrt();
+            if problem.norm == Norm::Layer {
+                cancelled = x.first().map_or(0.0, |first| (first - mean).abs() / deviation);
+            }
             for (at, x) in x.iter_mut().enumerate() {
                 *x = (*x - mean) / deviation * or(NORM_WEIGHT, at, 1.0) + or(NORM_BIAS, at, 0.0);
             }
-            cancelled = mean.abs() / deviation;
         }
         let noise = rounding_variances(problem, &x);
 

@@ -143,7 +143,7 @@ struct Scan {
             for (u32 step = 0; step < STEPS; ++step, from += RUNS * cache.token_step) {
                 pieces[step] = {};
                 if (has_columns && first + step * RUNS + run < end) {
-                    pieces[step] = {load_once(reinterpret_cast<const Bytes16*>(from))};
+                    pieces[step] = {load_once_awaited(reinterpret_cast<const Bytes16*>(from))};
                 }
             }
         };

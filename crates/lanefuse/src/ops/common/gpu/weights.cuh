@@ -60,7 +60,7 @@ struct Plain {
     }
 
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32) {
-        return load_once(reinterpret_cast<const Bytes16*>(row) + piece);
+        return load_once_awaited(reinterpret_cast<const Bytes16*>(row) + piece);
     }
 
     static LF_DEVICE Values decode(const Held& held, u32) {

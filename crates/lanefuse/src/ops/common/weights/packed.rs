@@ -112,16 +112,18 @@ impl PackedWeight {
         Ok(Self { tensor, format, shape: shape.into() })
     }
 
-    /// Packs raw GGUF bytes that are on the device already, as [`Weight::blocks`] takes them.
-    pub fn from_blocks<'a>(format: WeightFormat, bytes: impl Into<View<'a>>) -> Result<Self> {
-        let bytes = bytes.into();
-        if !format.has_blocks() {
-            let expected = "a format of blocks (floats are fastest as they are)";
-            return Err(Error::argument("PackedWeight", "format", expected, format));
-        }
-        let columns = check(format, bytes.layout())?;
-        let shape = [&bytes.shape()[..bytes.shape().len() - 1], &[columns]].concat();
-        Ok(Self { tensor: pack::on_device(format, bytes)?, format, shape })
+    /// Packs a matrix that is on the device already: floats, or [raw blocks](Weight::blocks).
+    pub fn new<'a>(weight: impl Into<Weight<'a>>) -> Result<Self> {
+        let weight = weight.into();
+        let Some(format) = weight.format().filter(|_| !weight.is_packed) else {
+            let expected = "floats, or raw bytes with their format";
+            return Err(Error::argument("PackedWeight", "weight", expected, weight.describe()));
+        };
+        let (raw, columns) = (weight.view, check(format, weight.view.layout())?);
+        let shape = [&raw.shape()[..raw.shape().len() - 1], &[columns]].concat();
+        let tensor =
+            if format.has_blocks() { pack::on_device(format, raw) } else { raw.duplicate() }?;
+        Ok(Self { tensor, format, shape })
     }
 
     /// The format that it was made from.
@@ -143,7 +145,7 @@ fn check(format: WeightFormat, raw: &Layout) -> Result<usize> {
         }
         _ => Err("[N, K] or [E, N, K], with a contiguous last axis and under 2^31 rows".into()),
     };
-    columns.map_err(|expected| Error::argument("PackedWeight", "bytes", expected, raw))
+    columns.map_err(|expected| Error::argument("PackedWeight", "weight", expected, raw))
 }
 
 impl fmt::Debug for PackedWeight {

@@ -32,7 +32,8 @@ pub(super) const UNFUSED: Variant<Problem> = Variant::cpu(
     unfused,
 )
 .named("unfused")
-.with_scratch(|problem, _| ScratchSize::bytes(workspace(problem, true).end));
+.accepting(Problem::may_be_unfused)
+.with_scratch(|problem, _| ScratchSize::bytes(workspace(&problem.within_unfused(), true).end));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::cpu_baseline("A row at a time", baseline).with_scratch(scratch);

@@ -5,7 +5,7 @@ use crate::ops::common::floats::FloatRow;
 use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
 use crate::ops::gemv::call::Call;
 use crate::ops::gemv::{Norm, Problem};
-use crate::simd::{MAX_LANES, Simd, Vector};
+use crate::simd::{MAX_LANES, Scalar, Simd, Vector};
 
 /// 32 columns.
 #[derive(Clone, Copy)]
@@ -33,8 +33,8 @@ pub(super) fn row_bytes(problem: &Problem) -> usize {
 /// x must have this row, and `to` be aligned room for it that is the caller's alone.
 #[inline(always)]
 pub(super) unsafe fn stage<S: Simd>(simd: S, call: &Call, row: usize, to: *mut u8) {
-    // Without columns there may be no tensor.
-    let (Some(x), columns) = (call.x.row(row), call.columns as usize) else { return };
+    let columns = call.columns as usize;
+    let Some(x) = call.x.row(row).filter(|_| columns > 0) else { return };
     // SAFETY: the caller vouches for the row and the room, and no column is beyond them.
     unsafe {
         let x = Normalised::new(simd, call, x);
@@ -93,6 +93,8 @@ struct Normalised<S> {
     weight: Option<FloatRow>,
     bias: Option<FloatRow>,
     columns: usize,
+    /// Values count from the first, so that a mean which dwarfs their spread costs no precision.
+    origin: f32,
     mean: f32,
     factor: f32,
 }
@@ -102,10 +104,11 @@ impl<S: Simd> Normalised<S> {
     unsafe fn new(simd: S, call: &Call, x: FloatRow) -> Self {
         let (weight, bias, columns) =
             (call.norm_weight.row(0), call.norm_bias.row(0), call.columns as usize);
-        let mut row = Self { simd, x, weight, bias, columns, mean: 0.0, factor: 1.0 };
+        let mut row = Self { simd, x, weight, bias, columns, origin: 0.0, mean: 0.0, factor: 1.0 };
         // SAFETY: the caller vouches for the row.
         unsafe {
             if call.norm == Norm::Layer {
+                row.origin = x.load(Scalar, 0, columns);
                 row.mean = row.moment::<1>();
             }
             if call.norm != Norm::None {
@@ -124,8 +127,9 @@ impl<S: Simd> Normalised<S> {
         let mut sums = simd.splat(0.0);
         for column in (0..self.columns).step_by(S::LANES) {
             // SAFETY: the caller vouches for the row.
-            let distance =
-                unsafe { self.x.load(simd, column, self.columns) } - simd.splat(self.mean);
+            let distance = unsafe { self.x.load(simd, column, self.columns) }
+                - simd.splat(self.origin)
+                - simd.splat(self.mean);
             let distance = simd
                 .splat((self.columns - column) as f32)
                 .if_at_least(simd.read(&PLACES), distance);
@@ -141,7 +145,7 @@ impl<S: Simd> Normalised<S> {
         unsafe {
             let mut values = self.x.load(simd, column, columns);
             if let Some(weight) = self.weight {
-                values = (values - simd.splat(self.mean))
+                values = (values - simd.splat(self.origin) - simd.splat(self.mean))
                     * simd.splat(self.factor)
                     * weight.load(simd, column, columns);
             }

@@ -85,17 +85,18 @@ LF_DEVICE void finish(const Params& p) {
 
 // One row's product with a row of x, by a whole wave.
 LF_DEVICE f32 plain_product(const Call& call, const u8* weights, FloatRow row) {
+    const f32 origin = call.norm == Norm::LAYER && call.columns > 0 ? row.load(0) : 0;
     const auto mean_of = [&](auto term) {
         f32 sum = 0;
         for (u32 column = lane_index(); column < call.columns; column += WAVE)
-            sum += term(row.load(column));
+            sum += term(row.load(column) - origin);
         return wave_sum(sum) / call.columns;
     };
     const f32 mean = call.norm == Norm::LAYER ? mean_of([](f32 x) { return x; }) : 0;
     const f32 variance =
         call.norm == Norm::NONE ? 1 : mean_of([=](f32 x) { return (x - mean) * (x - mean); });
     const auto x = [&](u32 column) {
-        const f32 value = row.load(column);
+        const f32 value = row.load(column) - origin;
         if (call.norm == Norm::NONE) return value;
         return (value - mean) * fast_rsqrt(variance + call.eps) *
                    call.norm_weight.row_of_matrix(0).load(column) +

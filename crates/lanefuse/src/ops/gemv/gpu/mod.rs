@@ -43,8 +43,8 @@ pub(super) const UNFUSED: Variant<Problem> = Variant::gpu(
     &kernels::SINGLE,
     unfused,
 )
-.accepting(|problem| accepts_single(problem, false))
-.with_scratch(|problem, _| ScratchSize::bytes(unfused_workspace(problem).end))
+.accepting(|problem| problem.may_be_unfused().and(accepts_single(problem, false)))
+.with_scratch(|problem, _| ScratchSize::bytes(unfused_workspace(&problem.within_unfused()).end))
 .borrowing(&AROUND_TILES);
 
 macro_rules! tiled {

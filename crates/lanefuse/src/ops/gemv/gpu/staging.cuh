@@ -147,7 +147,9 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     Bytes16 of_x = x_from(thread_index()).begin_eight(0), of_weight = begin(weight, thread_index()),
             of_bias = begin(bias, thread_index());
 
-    // The mean, and then the mean square about it.
+    // The mean, and then the mean square about it. Values count from the first, so that a mean
+    // which dwarfs their spread costs no precision.
+    const f32 origin = call.norm == Norm::LAYER ? x.load(0) : 0;
     f32 mean = 0, variance = 0, values[GROUP];
     LF_NO_UNROLL
     for (u32 pass = 2 - u32(call.norm); pass < 2; ++pass) {
@@ -156,8 +158,10 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         for (u32 group = thread_index(); group < groups; group += THREADS) {
             x.end_eight(group * GROUP, group < THREADS ? of_x : begin(x, group), values);
             LF_UNROLL
-            for (const f32 value : values)
-                sum = mul_add(value - mean, pass == 0 ? 1 : value - mean, sum);
+            for (const f32 value : values) {
+                const f32 distance = value - origin - mean;
+                sum = mul_add(distance, pass == 0 ? 1 : distance, sum);
+            }
         }
         variance = block_total<THREADS>(sum, of_wave[pass]) * fast_reciprocal(call.columns);
         mean = pass == 0 ? variance : mean;
@@ -172,7 +176,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
             weight.end_eight(column_of(group), of_weight, terms);
             LF_UNROLL
             for (u32 at = 0; at < GROUP; ++at)
-                values[at] = (values[at] - mean) * factor * terms[at];
+                values[at] = (values[at] - origin - mean) * factor * terms[at];
         }
         if (bias.is_present()) {
             bias.end_eight(column_of(group), of_bias, terms);
