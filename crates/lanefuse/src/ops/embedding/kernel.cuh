@@ -41,7 +41,7 @@ struct Token {
         has_place = is_known && position < p.places;
     }
 
-    LF_DEVICE Piece piece(const Params& p, u32 column) const {
+    LF_DEVICE BlockPiece piece(const Params& p, u32 column) const {
         return p.storage.piece(p.weight.row(0, id), column / PIECE_WEIGHTS,
                                p.columns / PIECE_WEIGHTS);
     }
@@ -78,14 +78,10 @@ LF_DEVICE void vectors(const Params& p) {
         const Bytes16 place = token.has_place ? of_place.begin_eight(column) : Bytes16{};
         f32 values[GROUP] = {}, added[GROUP] = {};
         if (token.is_known && p.storage.has_blocks()) {
-            // Each quarter is weighed by 0 or 1, since a choice among them would become an index.
-            const Piece piece = token.piece(p, column);
-            const u32 own = column % PIECE_WEIGHTS / GROUP;
-            Piece first = {{}, {own < 2 ? +piece.scales[0] : +piece.scales[1]}, piece.offset};
+            const BlockPiece piece = token.piece(p, column);
             LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) first.codes[at % 2] += piece.codes[at] * (at / 2 == own);
-            LF_UNROLL
-            for (u32 at = 0; at < GROUP; ++at) values[at] = first.weight(at);
+            for (u32 at = 0; at < GROUP; ++at)
+                values[at] = piece.weight(column % PIECE_WEIGHTS / GROUP * GROUP + at);
         } else if (token.is_known) {
             of_id.end_eight(column, of_id.begin_eight(column), values);
         }

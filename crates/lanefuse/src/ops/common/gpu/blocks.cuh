@@ -21,13 +21,22 @@ struct Constant {
 };
 
 // Weight i is scale * code + offset, with byte i of the codes as a signed integer.
-struct Piece {
+struct BlockPiece {
     u32 codes[8];
     f32 scales[2];  // Of each 16 weights.
     f32 offset;
 
+    // The word that has weight `at`. Each is weighed by 0 or 1, since an index would need a stack.
+    LF_DEVICE u32 word_of(u32 at) const {
+        u32 word = 0;
+        LF_UNROLL
+        for (u32 other = 0; other < 8; ++other) word += codes[other] * (other == at / 4);
+        return word;
+    }
+
     LF_DEVICE f32 weight(u32 at) const {
-        return mul_add(i32(codes[at / 4] << (24 - at % 4 * 8)) >> 24, scales[at / 16], offset);
+        const f32 early = scales[0], late = scales[1];
+        return mul_add(i32(word_of(at) << (24 - at % 4 * 8)) >> 24, at < 16 ? early : late, offset);
     }
 };
 
@@ -60,7 +69,7 @@ struct Blocks {
 
     // Weights `at` and `at + 1`. A byte in the significand of 2^15 needs no conversion, and what
     // that adds costs a thousandth of the scale to take away.
-    static LF_DEVICE u32 bf16_pair(const Piece& piece, u32 at) {
+    static LF_DEVICE u32 bf16_pair(const BlockPiece& piece, u32 at) {
         constexpr u32 BIAS = HAS_OFFSET ? 0 : 128;
         const u32 codes = piece.codes[at / 4] ^ BIAS * EACH_BYTE;
         const f32 scale = piece.scales[at / 16],
@@ -72,8 +81,8 @@ struct Blocks {
         return pair_from_f32<bf16>(weight(at % 4), weight(at % 4 + 1));
     }
 
-    static LF_DEVICE Piece decode(const Held& held, u32 piece) {
-        Piece decoded;
+    static LF_DEVICE BlockPiece decode(const Held& held, u32 piece) {
+        BlockPiece decoded;
         LF_UNROLL
         for (u32 word = 0; word < 8; ++word) decoded.codes[word] = code_word(held, word);
         decode_scales(held.scales, piece % PIECES_PER_BLOCK, decoded);
@@ -100,7 +109,7 @@ struct Blocks {
         return low;
     }
 
-    static LF_DEVICE void decode_scales(const u32 (&words)[4], u32 place, Piece& piece) {
+    static LF_DEVICE void decode_scales(const u32 (&words)[4], u32 place, BlockPiece& piece) {
         const f32 first = to_f32(f16{u16(words[0])}), second = to_f32(f16{u16(words[0] >> 16)});
         piece.scales[0] = first;
         piece.offset = FORMAT == Q4_0 ? -8 * first : FORMAT == Q5_0 ? -16 * first : 0;

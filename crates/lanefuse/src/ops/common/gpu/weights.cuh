@@ -25,8 +25,8 @@ struct Storage {
     LF_DEVICE bool has_blocks() const { return format >= Q4_0; }
 
     // These two are slow, but take any row.
-    LF_DEVICE Piece piece(const u8* row, u32 piece, u32 pieces) const {
-        Piece decoded = {};
+    LF_DEVICE BlockPiece piece(const u8* row, u32 piece, u32 pieces) const {
+        BlockPiece decoded = {};
         with_block_format(format, [&](auto known) {
             constexpr Format FORMAT = Format(decltype(known)::VALUE);
             decoded =

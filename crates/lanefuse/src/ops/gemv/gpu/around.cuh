@@ -107,7 +107,7 @@ LF_DEVICE f32 plain_product(const Call& call, const u8* weights, FloatRow row) {
     if (call.storage.has_blocks()) {
         const u32 pieces = call.columns / PIECE_WEIGHTS;
         for (u32 piece = lane_index(); piece < pieces; piece += WAVE) {
-            const Piece decoded = call.storage.piece(weights, piece, pieces);
+            const BlockPiece decoded = call.storage.piece(weights, piece, pieces);
             LF_NO_UNROLL
             for (u32 at = 0; at < PIECE_WEIGHTS; ++at)
                 sum += decoded.weight(at) * x(piece * PIECE_WEIGHTS + at);
@@ -128,14 +128,15 @@ LF_DEVICE void baseline(const Params& p) {
     for (; place < y_elements(call); place += u64(block_count()) * WAVES) {
         const u32 row = place / call.rows, column = place - u64(row) * call.rows;
         const auto sums_of = [&](u32 slot, u32 expert) {
-            f32 sums[2] = {};
+            Sums sums = {};
             LF_NO_UNROLL
             for (u32 half = 0; half < 1 + call.has_gate(); ++half) {
-                sums[half] =
+                const f32 sum =
                     plain_product(call, (half == 0 ? call.weight : call.gate).row(expert, column),
                                   call.x.row(call.x_row(slot)));
+                sums = half == 0 ? Sums{sum} : Sums{sums.up, sum};
             }
-            return Sums{sums[0], sums[1]};
+            return sums;
         };
         write_y(call, row, column, sums_of, lane_index() == 0);
     }

@@ -33,17 +33,17 @@ sources! {
 
 /// A kernel for each format of blocks, raw and then packed, with `$form` as its form of x; and then one
 /// for each of `$floats`. Registers allow so many blocks on a multiprocessor: with raw rows, with
-/// packed ones of a format that is bulky in registers, and with the rest.
+/// packed ones, and with floats.
 macro_rules! family {
     ($kernel:expr, $blocks:expr, $form:literal, [$($floats:literal),*]) => {
         family!(
             $kernel, $blocks, $form, [$($floats),*],
-            Q4_0 2 Q4_1 2 Q5_0 2 Q5_1 2 Q8_0 1 MXFP4 2 Q4_K 2 Q5_K 1 Q6_K 1
+            Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 Q4_K Q5_K Q6_K
         )
     };
-    ($kernel:expr, $blocks:expr, $form:literal, [$($floats:literal),*], $($format:ident $kind:literal)*) => {[
+    ($kernel:expr, $blocks:expr, $form:literal, [$($floats:literal),*], $($format:ident)*) => {[
         $($kernel.blocks_per_unit($blocks[0]).arguments(concat!("Raw<", stringify!($format), ">, ", $form)),)*
-        $($kernel.blocks_per_unit($blocks[$kind]).arguments(concat!("Packed<", stringify!($format), ">, ", $form)),)*
+        $($kernel.blocks_per_unit($blocks[1]).arguments(concat!("Packed<", stringify!($format), ">, ", $form)),)*
         $($kernel.blocks_per_unit($blocks[2]).arguments($floats),)*
     ]};
 }

@@ -99,7 +99,7 @@ struct ByteForm {
     }
 
     template <class Reader>
-    static LF_DEVICE f32 add_product(const Piece& weights, const Codes& x, f32 sum) {
+    static LF_DEVICE f32 add_product(const BlockPiece& weights, const Codes& x, f32 sum) {
         i32 dots[2] = {};
         LF_UNROLL
         for (u32 word = 0; word < 8; ++word) {
