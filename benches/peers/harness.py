@@ -68,10 +68,10 @@ class Problem:
         return [peer for peer in self.peers if isinstance(peer, Peer) and peer.is_rehearsed]
 
 
-def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+def compiled[**P, R](function: Callable[P, R], **switches: bool) -> Callable[P, R]:
     """torch.compile, specialised to one shape."""
     # Choices tuned while other processes share the GPU are noisy, so they are not kept.
-    options: dict[str, str | int | bool] = {"autotune_local_cache": False}
+    options: dict[str, str | int | bool] = {"autotune_local_cache": False, **switches}
     result: Callable[P, R] = torch.compile(function, dynamic=False, fullgraph=True, options=options)
     return result
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ggml import Graph
-from harness import Peer, Problem, SelfTimedPeer, Setup, Tensors, compiled
+from harness import Call, Peer, Problem, SelfTimedPeer, Setup, Tensors, compiled
 
 EXPERTS, CHOSEN = 128, 8
 # A block's weights and bytes, and its f16 scales by offset, sized for weights near 0.02.
@@ -129,6 +129,11 @@ def swiglu(x: Tensor, _ids: Tensor, _shares: Tensor, up: Tensor, gate: Tensor) -
     return [F.silu(F.linear(x, gate)) * F.linear(x, up)]
 
 
+def tuned() -> Call:
+    """With this switch, a product with one token is a generated kernel, which can be fused."""
+    return compiled(swiglu, coordinate_descent_tuning=True)
+
+
 def shapes(is_cpu: bool) -> Iterator[tuple[Shape, list[bool]]]:
     """Each with whether lanefuse has it packed, raw or both."""
     for name in ["bf16", *BLOCKS]:
@@ -151,7 +156,7 @@ def gemv_problems(setup: Setup) -> Iterator[Problem]:
             if shape.format == "bf16":
                 peers.append(Peer("torch", lambda: swiglu))
                 if setup.compile:
-                    peers.append(Peer("torch.compile", lambda: compiled(swiglu), is_rehearsed=True))
+                    peers.append(Peer("torch.compile", tuned, is_rehearsed=True))
             label = shape.label("f32" if is_cpu else "bf16") + " packed" * is_packed
             inputs = partial(make_inputs, shape, setup.device)
             yield Problem(label, inputs, partial(check, shape), peers)

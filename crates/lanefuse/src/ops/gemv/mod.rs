@@ -91,6 +91,15 @@ impl Problem {
         self.tokens * self.slots_per_token
     }
 
+    /// These two hold if the slots are spread evenly.
+    fn used_experts(&self) -> usize {
+        self.experts.min(self.slots())
+    }
+
+    fn slots_per_expert(&self) -> f64 {
+        self.slots() as f64 / self.used_experts().max(1) as f64
+    }
+
     fn x_rows(&self) -> usize {
         if self.x_is_per_slot { self.slots() } else { self.tokens }
     }
@@ -226,17 +235,19 @@ impl Op for GemvOp {
     ];
 
     const FEATURES: &'static [Feature<Problem>] = &[
-        Feature::new("tokens", |it| it.tokens),
-        Feature::derived("slots_per_expert", |it, _| {
-            it.slots() as f64 / it.experts.clamp(1, it.slots().max(1)) as f64
+        Feature::derived("slots_per_expert", |it, _| it.slots_per_expert()),
+        // What `single` computes on weights that it has read before.
+        Feature::per_unit("repeated_products_per_unit", |it| {
+            ((it.slots() - it.used_experts()) * it.sums_per_slot()).saturating_mul(it.columns)
         }),
-        Feature::per_unit("sums_per_unit", |it| it.slots() * it.sums_per_slot()),
-        Feature::per_unit("products_per_unit", |it| {
-            (it.slots() * it.sums_per_slot()).saturating_mul(it.columns)
+        Feature::derived("wide_tiles_per_unit", gpu::wide_tiles_per_unit),
+        // The slots in a tile of `wide`, times the share of the GPU that its tiles fill.
+        Feature::derived("wide_gain", |it, device| {
+            gpu::wide_tiles_per_unit(it, device).min(1.0)
+                * it.slots_per_expert().min(gpu::WIDE_SLOTS as f64)
         }),
         Feature::new("columns", |it| it.columns),
         Feature::new("has_blocks", |it| it.storage.format().has_blocks().into()),
-        Feature::new("has_experts", |it| it.has_ids.into()),
     ];
 
     type Problem = Problem;

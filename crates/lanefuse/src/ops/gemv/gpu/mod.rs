@@ -26,6 +26,7 @@ const VECTOR_BYTES: usize = 16;
 const GROUP_COLUMNS: usize = 8;
 const SHARED_BYTES: usize = 47 * 1024;
 const ITEM_BYTES: usize = 8;
+pub(super) const WIDE_SLOTS: usize = 64;
 const MAX_TERMS: usize = 32;
 const MAX_SORTED_EXPERTS: usize = 4096;
 
@@ -74,7 +75,7 @@ const BY_EIGHT: Tiling =
 const BY_SIXTEEN: Tiling =
     Tiling { family: &kernels::NARROW, slots: 16, pairs: 16, is_on_tensor_cores: true };
 const BY_SIXTY_FOUR: Tiling =
-    Tiling { family: &kernels::WIDE, slots: 64, pairs: 64, is_on_tensor_cores: true };
+    Tiling { family: &kernels::WIDE, slots: WIDE_SLOTS, pairs: 64, is_on_tensor_cores: true };
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -315,6 +316,13 @@ unsafe fn unfused(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
         }
         whole.finish(problem, launcher)
     }
+}
+
+/// The blocks of `wide` for each multiprocessor, if the slots are spread evenly.
+pub(super) fn wide_tiles_per_unit(problem: &Problem, device: &DeviceInfo) -> f64 {
+    let tiles =
+        problem.used_experts() as f64 * (problem.slots_per_expert() / WIDE_SLOTS as f64).ceil();
+    tiles * problem.sums_per_slot() as f64 / (2 * BY_SIXTY_FOUR.pairs * device.units) as f64
 }
 
 /// A family of kernels whose blocks each take a tile of slots and a run of pairs.
