@@ -258,6 +258,9 @@ impl Checked for GemvOp {
         cases.extend(
             [4, 8, if is_cpu { 64 } else { 512 }].map(|tokens| llama(Q4K, tokens).timed(true)),
         );
+        // A prompt with fewer rows, where the choice of tiles is closer.
+        let prompt = [if is_cpu { 64 } else { 512 }, 4096, 4096];
+        cases.push(dense(Q4K, x_type, prompt, "residual").timed(true));
         // A layer of Qwen3-30B-A3B's experts is these two calls.
         for tokens in [1, 32, if is_cpu { 256 } else { 2048 }] {
             let up = dense(Q4K, x_type, [tokens, 768, 2048], "gate").routed(128, 8);
