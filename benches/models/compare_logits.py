@@ -2,8 +2,8 @@
 
     python compare_logits.py target/release/examples/logits
 
-Each model is saved in f32 and in bf16, and transformers runs both in f32. The figure is the root of
-the squared errors over the squared logits. For bf16, transformers' own run in bf16 is the yardstick.
+Each model is saved in f32 and in bf16, and transformers runs both in f32. The figure is the root
+of the squared errors over the squared logits. In bf16, transformers' own error is the yardstick.
 """
 
 import json
