@@ -9,13 +9,15 @@ use anyhow::{Result, ensure};
 use super::ensure_no_faults;
 use crate::shell::{Run, command, target_folder};
 
-/// How each level's entry points are named, and the registers or instruction that they must use.
+/// How each level's entry points are named, and the registers that they must use.
 const LEVELS: [(&str, &str); 3] =
-    [("::avx2_entry", "%ymm"), ("::avx512_entry", "%zmm"), ("::vnni_entry", "vpdpbusd")];
+    [("::avx2_entry", "%ymm"), ("::avx512_entry", "%zmm"), ("::vnni_entry", "%zmm")];
 /// No function from these modules may be left as a call.
 const ALWAYS_INLINED: [&str; 2] = ["core::core_arch::", "lanefuse::simd::"];
 /// Parts of kernels that have their level too.
 const PARTS: &str = "::entry::part_with_";
+/// The products are in parts of their own, so one of those must have VNNI's instruction.
+const VNNI: (&str, &str) = ("::part_with_vnni", "vpdpbusd");
 /// The one intrinsic that is no vector operation: the standard library detects CPU features with it.
 const FEATURE_DETECTION: &str = "::_xgetbv";
 
@@ -81,6 +83,9 @@ impl<'a> Binary<'a> {
                 }));
             }
         }
+        if !self.entry_points(VNNI.0).any(|part| part.code.contains(VNNI.1)) {
+            faults.insert(format!("no {} uses {}", VNNI.0, VNNI.1));
+        }
         faults.into_iter().collect()
     }
 
@@ -121,7 +126,8 @@ mod tests {
     const CODE: &str = "\
         0010 <op::avx2_entry>:\n  10:\tvaddps %ymm0,%ymm1,%ymm0\n  14:\tcall   30 <op::helper>\n\n\
         0020 <op::avx512_entry>:\n  20:\tvaddps %zmm0,%zmm1,%zmm0\n\n\
-        0028 <op::vnni_entry>:\n  28:\tvpdpbusd %zmm0,%zmm1,%zmm0\n\n\
+        0024 <op::vnni_entry>:\n  24:\tvaddps %zmm0,%zmm1,%zmm0\n\n\
+        0028 <op::part_with_vnni>:\n  28:\tvpdpbusd %zmm0,%zmm1,%zmm0\n\n\
         0030 <op::helper>:\n  30:\tcall   *0x60(%rip)        # 90 <_DYNAMIC+0x8>\n\n\
         0040 <core::core_arch::x86::avx::_mm256_add_ps>:\n  40:\tret\n";
 
@@ -139,6 +145,7 @@ mod tests {
     #[test]
     fn narrow_code_and_missing_entry_points_are_faults() {
         assert!(faults(&CODE.replace("%zmm", "%ymm"), "").contains("uses no %zmm"));
+        assert!(faults(&CODE.replace("vpdpbusd", "vpaddd"), "").contains("uses vpdpbusd"));
         assert!(faults(&CODE.replace("avx2_entry", "other"), "").contains("ends in ::avx2_entry"));
     }
 }
