@@ -32,6 +32,7 @@ pub struct Entry {
 }
 
 /// The format has no magic number, but its header must begin with a brace.
+#[cfg(feature = "internals")]
 pub fn is_recognised(file: &[u8]) -> bool {
     file.get(LENGTH_BYTES) == Some(&b'{')
 }
