@@ -26,7 +26,7 @@ use crate::layout::Layout;
 use crate::tensor::View;
 
 /// The most tensors that an op may declare.
-const MAX_TENSORS: usize = 12;
+const MAX_TENSORS: usize = 16;
 
 /// An op's whole declaration. The typed API, the command line and the checks all read this.
 pub(crate) trait Op: 'static {
