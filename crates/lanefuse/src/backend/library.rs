@@ -11,7 +11,7 @@ const PREFIX_VARIABLES: [&str; 6] =
 const USUAL_PREFIXES: [&str; 4] =
     ["/usr/local/cuda", "/opt/cuda", "/usr/local/nvidia", "/opt/rocm"];
 /// Where NVIDIA's wheels put libraries, below `site-packages`.
-const WHEEL_FOLDERS: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"];
+const WHEEL_FOLDERS: [&str; 3] = ["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cuda_nvrtc/lib"];
 
 /// A loaded library. It is never unloaded, so its functions are plain pointers.
 #[derive(Debug, Clone)]

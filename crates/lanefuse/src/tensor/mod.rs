@@ -1,6 +1,7 @@
 //! Devices, the tensors on them, views of those, and graphs of work.
 
 mod buffer;
+mod chunks;
 mod device;
 mod graph;
 mod lend;

@@ -1,6 +1,6 @@
 //! Allocating, copying and filling.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 
 use super::{Out, Status, answer, call};
 use crate::stream::Command;
@@ -13,6 +13,17 @@ pub extern "C" fn hipMalloc(address: Out<usize>, bytes: usize) -> Status {
 #[unsafe(no_mangle)]
 pub extern "C" fn hipFree(address: usize) -> Status {
     call(|runtime| runtime.memory.free(address))
+}
+
+/// The device's memory is the host's too.
+#[unsafe(no_mangle)]
+pub extern "C" fn hipHostMalloc(address: Out<usize>, bytes: usize, _flags: c_uint) -> Status {
+    hipMalloc(address, bytes)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipHostFree(address: usize) -> Status {
+    hipFree(address)
 }
 
 /// A pool never reuses memory, so its properties and attributes change nothing.

@@ -55,6 +55,7 @@ impl Card {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Context {
     handle: sys::CUcontext,
     /// For allocation in stream order. Some virtual GPUs have none.

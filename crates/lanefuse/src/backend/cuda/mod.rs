@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through the driver API. Nothing of CUDA is linked: all is found at run time.
 
 mod context;
+pub(super) mod cublaslt;
 mod driver;
 mod nvrtc;
 
@@ -9,9 +10,12 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use context::{Card, Context};
+use cublaslt::CublasLt;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode, CUstreamCaptureStatus};
 use driver::{Driver, call};
+use once_cell::sync::OnceCell;
 
+use super::gpu::blas::Blas;
 use super::gpu::loader::{Loader, Modules, RawModule};
 use super::gpu::program::Target;
 use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph, log_failure};
@@ -29,6 +33,7 @@ pub(crate) struct Cuda {
     context: Context,
     info: DeviceInfo,
     kernels: Loader,
+    blas: OnceCell<CublasLt>,
     can_start_early: bool,
 }
 
@@ -61,7 +66,7 @@ impl Cuda {
         let kernels = Loader::new(&info.id, Target::cuda(capability), compiler)?;
         let can_start_early = capability >= 90 && driver.version >= EARLY_STARTS_IN_GRAPHS;
         let context = Context::retain(&card).map_err(failed)?;
-        Ok(Self { driver, context, info, kernels, can_start_early })
+        Ok(Self { driver, context, info, kernels, blas: OnceCell::new(), can_start_early })
     }
 }
 
@@ -225,6 +230,21 @@ impl Gpu for Cuda {
         config.numAttrs = (grid.starts_early && self.can_start_early).into();
         let list = &mut params.cast_mut();
         in_context!(self, call!(cuLaunchKernelEx(&config, function.0 as _, list, null_mut())))
+    }
+
+    fn blas(&self) -> Result<Option<&dyn Blas>> {
+        let Some(api) = cublaslt::Api::get() else { return Ok(None) };
+        Ok(Some(self.blas.get_or_try_init(|| CublasLt::start(api, self.context))?))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<usize> {
+        let mut address = null_mut();
+        in_context!(self, call!(cuMemHostAlloc(&mut address, bytes, 0)))?;
+        Ok(address.expose_provenance())
+    }
+
+    unsafe fn free_pinned(&self, address: usize) {
+        log_failure(in_context!(self, call!(cuMemFreeHost(address as _))));
     }
 
     unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {

@@ -6,7 +6,7 @@ use crate::backend::library::{Library, PATH_VARIABLE};
 use crate::backend::select::Obstacle;
 
 /// The newest major version of CUDA that is looked for by name.
-const NEWEST_MAJOR: i32 = 13;
+pub(super) const NEWEST_MAJOR: i32 = 13;
 pub(super) const OLDEST_MAJOR: i32 = 12;
 
 impl Target {

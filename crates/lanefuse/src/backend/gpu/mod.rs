@@ -1,5 +1,6 @@
 //! What all GPU backends share: kernels as declarations, their compilation, the cache and the pack.
 
+pub(crate) mod blas;
 #[cfg(feature = "gpu")]
 pub(crate) mod cache;
 #[cfg(feature = "gpu")]
@@ -55,6 +56,13 @@ pub(crate) trait Gpu: Backend {
         grid: Grid,
         params: *const c_void,
     ) -> Result<()>;
+
+    /// The vendor's library of matrix products, if it is installed. The first call starts it.
+    fn blas(&self) -> Result<Option<&dyn blas::Blas>>;
+
+    /// At least one byte of the host's memory, to which a stream copies in the background.
+    fn allocate_pinned(&self, bytes: usize) -> Result<usize>;
+    unsafe fn free_pinned(&self, address: usize);
 
     /// Whether other code could have made this stream, and all threads mean the same by it.
     fn can_adopt(&self, stream: RawStream) -> bool {

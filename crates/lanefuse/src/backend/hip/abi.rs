@@ -55,6 +55,8 @@ functions! {
 
     fn hipMalloc(address: *mut Address, bytes: usize);
     fn hipFree(address: Address);
+    fn hipHostMalloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn hipHostFree(address: *mut c_void);
     fn hipMemPoolCreate(pool: *mut Handle, properties: *const PoolProperties);
     fn hipMemPoolSetAttribute(pool: Handle, attribute: c_int, value: *mut c_void);
     fn hipMemPoolTrimTo(pool: Handle, kept_bytes: usize);

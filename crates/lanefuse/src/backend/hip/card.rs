@@ -8,6 +8,7 @@ use crate::backend::gpu::program::processor;
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::error::Result;
 
+#[derive(Clone, Copy)]
 pub(super) struct Card {
     api: &'static Api,
     ordinal: c_int,

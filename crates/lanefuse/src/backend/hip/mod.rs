@@ -5,6 +5,7 @@ mod table;
 
 mod abi;
 mod card;
+pub(super) mod hipblas;
 mod hiprtc;
 mod runtime;
 
@@ -13,8 +14,11 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use card::{Card, Identity, Pool};
+use hipblas::HipBlas;
+use once_cell::sync::OnceCell;
 use runtime::Runtime;
 
+use super::gpu::blas::Blas;
 use super::gpu::loader::{Loader, Modules, RawModule};
 use super::gpu::program::Target;
 use super::gpu::{Gpu, Grid, Kernel, RawFunction, RawGraph, log_failure};
@@ -30,6 +34,7 @@ pub(crate) struct Hip {
     pool: Option<Pool>,
     info: DeviceInfo,
     kernels: Loader,
+    blas: OnceCell<HipBlas>,
 }
 
 #[cfg(feature = "internals")]
@@ -58,7 +63,13 @@ impl Hip {
             return Err(Obstacle::new(format!("{} is {}", info.name, info.arch), cure));
         }
         let kernels = Loader::new(&info.id, Target::hip(&target), hiprtc::load(&target))?;
-        Ok(Self { pool: card.create_pool().map_err(failed)?, card, info, kernels })
+        Ok(Self {
+            pool: card.create_pool().map_err(failed)?,
+            card,
+            info,
+            kernels,
+            blas: OnceCell::new(),
+        })
     }
 }
 
@@ -204,6 +215,21 @@ impl Gpu for Hip {
         on_card!(self, |api| {
             api.hipModuleLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, lds, stream, list, extra)
         })
+    }
+
+    fn blas(&self) -> Result<Option<&dyn Blas>> {
+        let Some(api) = hipblas::Api::get() else { return Ok(None) };
+        Ok(Some(self.blas.get_or_init(|| HipBlas::new(api, self.card))))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<usize> {
+        let mut address = null_mut();
+        on_card!(self, |api| api.hipHostMalloc(&mut address, bytes, 0))?;
+        Ok(address.expose_provenance())
+    }
+
+    unsafe fn free_pinned(&self, address: usize) {
+        log_failure(on_card!(self, |api| api.hipHostFree(address as _)));
     }
 
     unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
