@@ -70,12 +70,15 @@ pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 pub use ops::activation::{Gelu, Glu};
 pub use ops::add::Add;
-pub use ops::attention::{Attended, Attention, AttentionDecode};
+pub use ops::attention::{
+    Attended, Attention, AttentionBackward, AttentionDecode, AttentionGradients,
+};
 pub use ops::common::activation::{GeluKind, GluKind};
 pub use ops::common::weights::{PackedWeight, Weight, WeightFormat};
 pub use ops::embedding::Embedding;
 pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
 pub use ops::gemv::Gemv;
+pub use ops::matmul::{Matmul, MatmulBackward, MatmulGradients};
 pub use ops::mingru::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
 pub use ops::moe_gate::{MoeGate, Routing, Scoring};
 pub use ops::norm::{LayerNorm, Normalized, RmsNorm};

@@ -99,3 +99,11 @@ pub(crate) fn run_required<O: Op, const N: usize>(
 ) -> Result<[Tensor; N]> {
     run_with_optional::<O, N>(request, inputs, false).map(|(required, _)| required)
 }
+
+/// [`run`] for all `N` outputs of an op, optional or not.
+pub(crate) fn run_all<O: Op, const N: usize>(
+    request: Request<'_>,
+    inputs: &[Option<Arg<'_>>],
+) -> Result<[Tensor; N]> {
+    run_with_optional::<O, N>(request, inputs, true).map(|(all, _)| all)
+}

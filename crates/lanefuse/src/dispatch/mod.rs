@@ -10,7 +10,7 @@ mod spec;
 mod validate;
 mod variant;
 
-pub(crate) use call::{run, run_into, run_required, run_with_optional};
+pub(crate) use call::{run, run_all, run_into, run_required, run_with_optional};
 pub(crate) use feature::Feature;
 pub use plan::Plan;
 pub(crate) use plan::{plan, prepare};

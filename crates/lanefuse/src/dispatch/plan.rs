@@ -79,6 +79,9 @@ pub(crate) fn prepare<O: Op>(
         let kernels = possible().flat_map(|variant| variant.kernels());
         let kernels = kernels.filter(|kernel| O::may_launch(&problem, kernel));
         gpu::load_all(gpu, &Kernel::distinct(kernels.filter(|it| it.dtype.is_none_or(in_use))))?;
+        if possible().any(|variant| variant.needs_blas) {
+            gpu.blas()?;
+        }
     }
     let sizes = possible().map(|variant| (variant.scratch)(&problem, info));
     let scratch = sizes.fold(ScratchSize::NONE, ScratchSize::max);

@@ -3,7 +3,7 @@
 use super::MAX_TENSORS;
 use crate::backend::DeviceInfo;
 use crate::backend::cpu::Level;
-use crate::backend::gpu::{Kernel, Launcher};
+use crate::backend::gpu::{Kernel, Launcher, blas};
 use crate::backend::store::Fingerprint;
 use crate::error::Result;
 use crate::layout::{Layout, Rows};
@@ -31,6 +31,8 @@ pub(crate) struct Variant<P> {
     pub(crate) synchronises: bool,
     /// Beyond its level.
     needs_vnni: bool,
+    /// Beyond what its kernels need: the vendor's library of matrix products.
+    pub(super) needs_blas: bool,
     /// Kernels that it may launch too, and that other variants may share.
     borrowed: &'static [&'static [Kernel]],
     /// Of a CPU kernel's source, which unlike a GPU's is not in the binary.
@@ -56,6 +58,7 @@ impl<P> Variant<P> {
             scratch: |_, _| ScratchSize::NONE,
             synchronises: false,
             needs_vnni: false,
+            needs_blas: false,
             borrowed: &[],
             source: Fingerprint::EMPTY,
         }
@@ -94,6 +97,10 @@ impl<P> Variant<P> {
         Self { needs_vnni: true, ..self.named("vnni") }
     }
 
+    pub(crate) const fn through_blas(self) -> Self {
+        Self { needs_blas: true, ..self }
+    }
+
     pub(crate) const fn accepting(self, accepts: fn(&P) -> Result<(), &'static str>) -> Self {
         Self { accepts, ..self }
     }
@@ -115,7 +122,11 @@ impl<P> Variant<P> {
             Body::Cpu(level, _) => {
                 device.level >= Some(level) && (!self.needs_vnni || Level::has_vnni())
             }
-            Body::Gpu(kernels, _) => device.level.is_none() && kernels[0].suits(&device.arch),
+            Body::Gpu(kernels, _) => {
+                device.level.is_none()
+                    && kernels[0].suits(&device.arch)
+                    && (!self.needs_blas || blas::is_installed(device.kind))
+            }
         }
     }
 
@@ -125,6 +136,7 @@ impl<P> Variant<P> {
             Body::Cpu(Level::Portable, _) => "cpu".into(),
             Body::Cpu(level, _) if self.needs_vnni => format!("cpu:{level} with VNNI"),
             Body::Cpu(level, _) => format!("cpu:{level}"),
+            Body::Gpu(..) if self.needs_blas => "gpu with cuBLASLt or hipBLAS".into(),
             Body::Gpu(kernels, _) => kernels[0].needs(),
         }
     }

@@ -7,7 +7,7 @@ use super::{Layout, MAX_RANK};
 const MAX_OUTER_AXES: usize = MAX_RANK - 1;
 
 /// Where each row of a tensor starts. `Rows` in `rows.cuh` is its twin.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 #[repr(C)]
 pub(crate) struct Rows {
     address: u64,
@@ -19,7 +19,7 @@ pub(crate) struct Rows {
     inner: [Axis; MAX_OUTER_AXES - 1],
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 #[repr(C)]
 struct Axis {
     size: u64,

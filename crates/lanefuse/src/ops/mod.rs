@@ -8,6 +8,7 @@ pub(crate) mod embedding;
 pub(crate) mod erased;
 pub(crate) mod gated_rmsnorm_quant;
 pub(crate) mod gemv;
+pub(crate) mod matmul;
 pub(crate) mod mingru;
 pub(crate) mod moe_gate;
 pub(crate) mod norm;
@@ -20,6 +21,7 @@ pub(crate) mod topk_per_row;
 pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<add::Add>(),
     erased::erase::<attention::AttentionOp>(),
+    erased::erase::<attention::BackwardOp>(),
     erased::erase::<attention::DecodeOp>(),
     erased::erase::<rope::CacheWriteOp>(),
     erased::erase::<embedding::EmbeddingOp>(),
@@ -28,6 +30,8 @@ pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<gemv::GemvOp>(),
     erased::erase::<activation::Glu>(),
     erased::erase::<norm::LayerNormOp>(),
+    erased::erase::<matmul::ForwardOp>(),
+    erased::erase::<matmul::BackwardOp>(),
     erased::erase::<mingru::ForwardOp>(),
     erased::erase::<mingru::BackwardOp>(),
     erased::erase::<moe_gate::MoeGateOp>(),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{AttentionOp, DecodeOp, prefill};
+use super::{AttentionOp, BackwardOp, DecodeOp, prefill};
 use crate::dispatch::{self, Arg, Plan, Request, Value};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
@@ -42,6 +42,45 @@ pub struct Attended {
     pub out: Tensor,
     /// `f32` `[B, H, Tq]`, if [asked for](Attention::lse): the natural log-sum-exp of the scores.
     pub lse: Option<Tensor>,
+}
+
+/// The gradients of [`Attention`], from its inputs, its `out` and [`lse`](Attention::lse), and the
+/// gradient of `out`. The options must be those of the forward call.
+///
+/// The scores are recomputed a tile at a time, and every sum has a fixed order. A value that is not
+/// finite may reach any gradient of its sequence and its head of keys, but no other.
+///
+/// ```
+/// use lanefuse::{Attention, AttentionBackward, DType, Device, Tensor};
+///
+/// let device = Device::auto()?;
+/// let zeros = Tensor::zeros(&device, DType::F32, [1, 2, 1, 1])?;
+/// let v = Tensor::from_slice(&device, &[2.0f32, 4.0], [1, 2, 1, 1])?;
+/// let attended = Attention::new().causal(true).lse(true).run(&zeros, &zeros, &v)?;
+/// let lse = attended.lse.expect("it was asked for");
+/// let grad_out = Tensor::from_slice(&device, &[1.0f32, 0.0], [1, 2, 1, 1])?;
+/// let backward = AttentionBackward::new().causal(true);
+/// let grads = backward.run([zeros.view(), zeros.view(), v.view()], &attended.out, &lse, &grad_out)?;
+/// assert_eq!(grads.v.to_vec::<f32>()?, [1.0, 0.0]);
+/// # Ok::<(), lanefuse::Error>(())
+/// ```
+#[doc(alias = "attention_backward")]
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct AttentionBackward {
+    forward: Attention,
+}
+
+/// The outputs of [`AttentionBackward::run`], each with the type and shape of its tensor.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct AttentionGradients {
+    /// Of the queries.
+    pub q: Tensor,
+    /// Of the keys.
+    pub k: Tensor,
+    /// Of the values.
+    pub v: Tensor,
 }
 
 /// [`Attention`] of one query a sequence over a cache, whose lengths are on the device. So one
@@ -148,6 +187,78 @@ impl Attention {
     }
 }
 
+impl AttentionBackward {
+    /// For attention in which every query sees every key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// As [`Attention::scale`].
+    pub fn scale(self, scale: f32) -> Self {
+        Self { forward: self.forward.scale(scale) }
+    }
+
+    /// As [`Attention::causal`].
+    pub fn causal(self, is_causal: bool) -> Self {
+        Self { forward: self.forward.causal(is_causal) }
+    }
+
+    /// Forces a variant. It is an error if that one cannot run the problem.
+    pub fn variant(self, name: impl Into<Cow<'static, str>>) -> Self {
+        Self { forward: self.forward.variant(name) }
+    }
+
+    /// Gives all three gradients in new tensors.
+    pub fn run<'a>(
+        &self,
+        [q, k, v]: [View<'a>; 3],
+        out: impl Into<View<'a>>,
+        lse: impl Into<View<'a>>,
+        grad_out: impl Into<View<'a>>,
+    ) -> Result<AttentionGradients> {
+        let inputs = [q, k, v, out.into(), lse.into(), grad_out.into()].map(Arg::read).map(Some);
+        let [q, k, v] =
+            self.forward.request(|it| dispatch::run_all::<BackwardOp, 3>(it, &inputs))?;
+        Ok(AttentionGradients { q, k, v })
+    }
+
+    /// Computes those gradients of `q`, `k` and `v` that the caller has a place for. They may be
+    /// [parts](ViewMut::split_mut) of one buffer.
+    pub fn run_into<'a>(
+        &self,
+        [q, k, v]: [View<'a>; 3],
+        out: impl Into<View<'a>>,
+        lse: impl Into<View<'a>>,
+        grad_out: impl Into<View<'a>>,
+        grads: [Option<ViewMut<'a>>; 3],
+    ) -> Result<()> {
+        let [q, k, v, out, lse, grad_out] =
+            [q, k, v, out.into(), lse.into(), grad_out.into()].map(Arg::read).map(Some);
+        let [of_q, of_k, of_v] = grads.map(|it| it.map(Arg::write));
+        let args = [q, k, v, out, lse, grad_out, of_q, of_k, of_v];
+        self.forward.request(|request| dispatch::run_into::<BackwardOp>(request, &args))
+    }
+
+    /// Tells what a call on such tensors would produce and need. `v` is like `k`.
+    pub fn plan(&self, device: &Device, q: &Layout, k: &Layout) -> Result<Plan> {
+        let lse = lse_for(q)?;
+        let inputs = [q, k, k, q, &lse, q].map(Some);
+        self.forward.request(|request| dispatch::plan::<BackwardOp>(device, request, &inputs))
+    }
+
+    /// Compiles and reserves all that a call can need, on tensors of this type up to this size.
+    pub fn prepare(&self, device: &Device, q: &Layout, k: &Layout) -> Result<Plan> {
+        let lse = lse_for(q)?;
+        let inputs = [q, k, k, q, &lse, q].map(Some);
+        self.forward.request(|request| dispatch::prepare::<BackwardOp>(device, request, &inputs))
+    }
+}
+
+/// If `q` lacks an axis, validation says so.
+fn lse_for(q: &Layout) -> Result<Layout> {
+    Layout::contiguous(DType::F32, [0, 2, 1].map(|axis| q.shape().get(axis).copied().unwrap_or(1)))
+}
+
 impl AttentionDecode {
     /// With scores scaled by `1 / sqrt(D)`.
     pub fn new() -> Self {
@@ -215,5 +326,6 @@ impl AttentionDecode {
 #[test]
 fn the_builders_have_the_declared_defaults() {
     Attention::new().request(dispatch::assert_defaults::<AttentionOp>);
+    AttentionBackward::new().forward.request(dispatch::assert_defaults::<BackwardOp>);
     AttentionDecode::new().request(dispatch::assert_defaults::<DecodeOp>);
 }

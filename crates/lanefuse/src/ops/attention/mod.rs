@@ -1,8 +1,9 @@
-//! `attention` over whole sequences, and `attention_decode` for one query against a cache. The second
-//! is the first with one token and a length for each sequence, so they share their problem, their
-//! reference and the GPU's baseline.
+//! `attention` over whole sequences, `attention_backward`, and `attention_decode` for one query against
+//! a cache. The last is the first with one token and a length for each sequence. All three share their
+//! problem.
 
 mod api;
+mod backward;
 mod cases;
 mod cpu;
 mod decode;
@@ -10,7 +11,8 @@ mod gpu;
 mod prefill;
 mod reference;
 
-pub use api::{Attended, Attention, AttentionDecode};
+pub use api::{Attended, Attention, AttentionBackward, AttentionDecode, AttentionGradients};
+pub(crate) use backward::BackwardOp;
 pub(crate) use decode::DecodeOp;
 pub(crate) use prefill::AttentionOp;
 
@@ -91,6 +93,16 @@ impl Problem {
     /// The queries of a sequence that share a key's head, counted by token and then by head.
     fn group_rows(&self) -> usize {
         self.queries * self.group
+    }
+
+    /// By a query of a whole sequence.
+    #[inline(always)]
+    fn keys_seen(&self, token: usize) -> usize {
+        if self.is_causal {
+            (token + 1 + self.keys).saturating_sub(self.queries)
+        } else {
+            self.keys
+        }
     }
 
     /// Kernels take scores as powers of two.

@@ -52,9 +52,7 @@ impl Op for AttentionOp {
     type Problem = Problem;
 
     fn problem(options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
-        let sizes = heads::sizes(Self::SPEC, Q, &inputs[Q])?;
-        let problem = Problem::new(Self::SPEC, options, inputs, sizes)?;
-        Ok(Problem { is_causal: options.flag(CAUSAL), ..problem })
+        problem(Self::SPEC, options, inputs)
     }
 
     fn output(problem: &Problem, inputs: &Inputs<'_>, slot: usize) -> Result<Layout> {
@@ -63,6 +61,12 @@ impl Op for AttentionOp {
             _ => Layout::contiguous(DType::F32, [problem.batch, problem.heads(), problem.queries]),
         }
     }
+}
+
+/// For this op or its backward one.
+pub(super) fn problem(spec: &Spec, options: Options<'_>, inputs: &Inputs<'_>) -> Result<Problem> {
+    let problem = Problem::new(spec, options, inputs, heads::sizes(spec, Q, &inputs[Q])?)?;
+    Ok(Problem { is_causal: options.flag(CAUSAL), ..problem })
 }
 
 pub(super) fn tensors(operands: &Operands) -> Tensors {

@@ -1,5 +1,7 @@
 //! What the ops are checked and timed on.
 
+mod backward;
+
 use super::decode::{self, LENGTHS};
 use super::prefill::{self, LSE};
 use super::reference::{self, Answer};
@@ -147,19 +149,17 @@ impl Checked for AttentionOp {
     }
 
     fn judge(problem: &Problem, inputs: &[Option<HostTensor>]) -> Judge {
-        let (Problem { queries, keys, is_causal, .. }, heads) = (*problem, problem.heads());
-        let seen =
-            |_, t: usize| if is_causal { (t + 1 + keys).saturating_sub(queries) } else { keys };
-        let answers = answers(problem, inputs, seen);
+        let problem = *problem;
+        let answers = answers(&problem, inputs, |_, token| problem.keys_seen(token));
         Box::new(move |outputs| {
-            judge_out(required(outputs, prefill::OUT), &answers)?;
+            judge_out(required(outputs, prefill::OUT), &answers, rounding(&problem))?;
             let Some(got) = &outputs[LSE] else { return Ok(()) };
-            let answer = |at: usize| {
-                let (b, h, t) = (at / queries / heads, at / queries % heads, at % queries);
-                &answers[(b * queries + t) * heads + h]
-            };
-            let lse: Vec<_> = (0..answers.len()).map(|at| answer(at).lse).collect();
-            compare("lse", got, &lse, |at| Tolerance { relative: 0.0, absolute: slack(answer(at)) })
+            let answers = lse_of(&problem, &answers);
+            let lse: Vec<_> = answers.iter().map(|answer| answer.lse).collect();
+            compare("lse", got, &lse, |at| Tolerance {
+                relative: 0.0,
+                absolute: slack(answers[at]),
+            })
         })
     }
 }
@@ -224,7 +224,9 @@ impl Checked for DecodeOp {
         let lengths = required(inputs, LENGTHS).values();
         let seen = |b: usize, _| (lengths[b % lengths.len()] as usize).min(problem.keys);
         let answers = answers(problem, inputs, seen);
-        Box::new(move |outputs| judge_out(required(outputs, decode::OUT), &answers))
+        Box::new(move |outputs| {
+            judge_out(required(outputs, decode::OUT), &answers, Tolerance::EXACT)
+        })
     }
 }
 
@@ -246,16 +248,38 @@ fn answers(
     q.chunks(head_len).enumerate().map(answer).collect()
 }
 
+/// The same answers in the order of `lse`.
+fn lse_of<'a>(problem: &Problem, answers: &'a [Answer]) -> Vec<&'a Answer> {
+    let (queries, heads) = (problem.queries, problem.heads());
+    let answer = |at: usize| {
+        let (b, h, t) = (at / queries / heads, at / queries % heads, at % queries);
+        &answers[(b * queries + t) * heads + h]
+    };
+    (0..answers.len()).map(answer).collect()
+}
+
+/// Matrix units take weights and the gradients of scores in the tensors' own type, and so rounded.
+fn rounding(problem: &Problem) -> Tolerance {
+    match problem.dtype {
+        BF16 => Tolerance { relative: 2f64.powi(-8), absolute: 0.0 },
+        F16 => Tolerance { relative: 2f64.powi(-11), absolute: 2f64.powi(-25) },
+        _ => Tolerance::EXACT,
+    }
+}
+
 fn slack(answer: &Answer) -> f64 {
     TOLERANCE + SCORE_TOLERANCE * answer.score_magnitude
 }
 
-fn judge_out(got: &HostTensor, answers: &[Answer]) -> Result<(), String> {
+fn judge_out(got: &HostTensor, answers: &[Answer], rounding: Tolerance) -> Result<(), String> {
     let head_len = got.layout().row_len();
     let out: Vec<_> = answers.iter().flat_map(|answer| answer.out.iter().copied()).collect();
     compare("out", got, &out, |at| {
         let answer = &answers[at / head_len];
-        let absolute = slack(answer) * answer.magnitudes[at % head_len] + UNDERFLOW;
+        let relative = slack(answer) + rounding.relative;
+        let absolute = relative * answer.magnitudes[at % head_len]
+            + rounding.absolute * answer.bulk
+            + UNDERFLOW;
         Tolerance { relative: 0.0, absolute }
     })
 }

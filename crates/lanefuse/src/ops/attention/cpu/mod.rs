@@ -1,6 +1,7 @@
-//! The ops on the CPU. Both keep a running softmax: the highest score so far, and sums of weights and
+//! The ops on the CPU. The forward ones keep a running softmax: the highest score so far, and sums of weights and
 //! of weighted values that are relative to it.
 
+pub(super) mod backward;
 pub(super) mod decode;
 pub(super) mod prefill;
 

@@ -188,8 +188,7 @@ impl<'a, S: Simd> Tile<'a, S> {
 
     #[inline(always)]
     fn keys_seen(&self, lane: usize) -> usize {
-        let Problem { queries, keys, is_causal, .. } = self.job.problem;
-        if is_causal { (self.query(lane).0 + 1 + keys).saturating_sub(queries) } else { keys }
+        self.job.problem.keys_seen(self.query(lane).0)
     }
 
     #[inline(always)]

@@ -28,6 +28,10 @@ struct Params {
     u32 head_len;
     u32 is_causal;
     f32 scale_log2;
+    u32 first_block;
+    u32 section_heads;
+
+    LF_DEVICE u32 heads() const { return kv_heads * group; }
 
     LF_DEVICE u32 length(u32 sequence) const {
         return clamp<i64>(lengths.integer(sequence, keys), 0, keys);

@@ -1,5 +1,6 @@
 //! How the ops are launched on a GPU of either vendor.
 
+pub(super) mod backward;
 pub(super) mod decode;
 
 use super::{Problem, Tensors};
@@ -62,6 +63,10 @@ struct Params {
     head_len: u32,
     is_causal: u32,
     scale_log2: f32,
+    /// For kernels with more blocks than one launch has: where this launch starts.
+    first_block: u32,
+    /// For kernels on matrix units: the heads whose blocks run side by side.
+    section_heads: u32,
 }
 
 // SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
@@ -81,6 +86,8 @@ impl Params {
             head_len: problem.head_len as u32,
             is_causal: problem.is_causal.into(),
             scale_log2: problem.scale_log2(),
+            first_block: 0,
+            section_heads: 1,
         }
     }
 

@@ -81,6 +81,18 @@ impl Case {
         self
     }
 
+    /// Makes other inputs out of this case's.
+    pub(crate) fn with_inputs(
+        self,
+        change: impl Fn(Vec<Option<HostTensor>>, &mut Rng) -> Vec<Option<HostTensor>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let before = self.make_inputs;
+        Self { make_inputs: Box::new(move |rng| change(before(rng), rng)), ..self }
+    }
+
     pub(crate) fn aligning(self, aligned: &'static [usize]) -> Self {
         Self { aligned, ..self }
     }
