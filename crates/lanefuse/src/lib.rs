@@ -68,20 +68,23 @@ pub use dispatch::Plan;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
-pub use ops::activation::{Gelu, Glu};
+pub use ops::activation::{Gelu, GeluBackward, GeluGradients, Glu};
 pub use ops::add::Add;
 pub use ops::attention::{
     Attended, Attention, AttentionBackward, AttentionDecode, AttentionGradients,
 };
 pub use ops::common::activation::{GeluKind, GluKind};
 pub use ops::common::weights::{PackedWeight, Weight, WeightFormat};
-pub use ops::embedding::Embedding;
+pub use ops::cross_entropy::{CrossEntropy, Losses};
+pub use ops::embedding::{Embedding, EmbeddingBackward, EmbeddingGradients};
 pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
 pub use ops::gemv::Gemv;
 pub use ops::matmul::{Matmul, MatmulBackward, MatmulGradients};
 pub use ops::mingru::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
 pub use ops::moe_gate::{MoeGate, Routing, Scoring};
-pub use ops::norm::{LayerNorm, Normalized, RmsNorm};
+pub use ops::norm::{
+    LayerNorm, LayerNormBackward, NormGradients, Normalized, RmsNorm, RmsNormBackward,
+};
 pub use ops::rope::{CacheWrite, Pairing, Rope, WrittenCaches};
 pub use ops::sample::{Sample, Sampled};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};

@@ -54,6 +54,15 @@ impl Rows {
         (self.address | steps).is_multiple_of(bytes as u64)
     }
 
+    /// Whether each row starts as far past a multiple of `bytes`, a power of two, as `other`'s does.
+    pub(crate) fn is_in_step(&self, other: &Self, bytes: usize) -> bool {
+        let phases = |it: &Self| {
+            let inner = it.inner.map(|axis| (axis.size, axis.step % bytes as u64));
+            (it.address % bytes as u64, it.outer_step % bytes as u64, inner)
+        };
+        self.is_aligned(bytes) && other.is_aligned(bytes) || phases(self) == phases(other)
+    }
+
     /// The bytes from row to row, if that is one number.
     pub(crate) fn even_step(&self) -> Option<usize> {
         (self.inner_count == 0).then_some(self.outer_step as usize)

@@ -4,6 +4,7 @@ pub(crate) mod activation;
 pub(crate) mod add;
 pub(crate) mod attention;
 pub(crate) mod common;
+pub(crate) mod cross_entropy;
 pub(crate) mod embedding;
 pub(crate) mod erased;
 pub(crate) mod gated_rmsnorm_quant;
@@ -24,18 +25,23 @@ pub static OPS: &[&dyn erased::AnyOp] = &[
     erased::erase::<attention::BackwardOp>(),
     erased::erase::<attention::DecodeOp>(),
     erased::erase::<rope::CacheWriteOp>(),
+    erased::erase::<cross_entropy::CrossEntropyOp>(),
     erased::erase::<embedding::EmbeddingOp>(),
+    erased::erase::<embedding::EmbeddingBackwardOp>(),
     erased::erase::<gated_rmsnorm_quant::GatedRmsNormQuant>(),
     erased::erase::<activation::Gelu>(),
+    erased::erase::<activation::GeluBackward>(),
     erased::erase::<gemv::GemvOp>(),
     erased::erase::<activation::Glu>(),
     erased::erase::<norm::LayerNormOp>(),
+    erased::erase::<norm::LayerNormBackwardOp>(),
     erased::erase::<matmul::ForwardOp>(),
     erased::erase::<matmul::BackwardOp>(),
     erased::erase::<mingru::ForwardOp>(),
     erased::erase::<mingru::BackwardOp>(),
     erased::erase::<moe_gate::MoeGateOp>(),
     erased::erase::<norm::RmsNormOp>(),
+    erased::erase::<norm::RmsNormBackwardOp>(),
     erased::erase::<rope::RopeOp>(),
     erased::erase::<sample::SampleOp>(),
     erased::erase::<softmax_topk::SoftmaxTopK>(),

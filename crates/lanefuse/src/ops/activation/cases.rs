@@ -12,8 +12,8 @@ use crate::ops::common::testing::{
 const RELATIVE_TOLERANCE: f64 = 1e-5;
 const OPEN_TOLERANCE: f64 = 5e-7;
 
-const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
-const GATES: &[Pattern] = &[
+pub(super) const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
+pub(super) const GATES: &[Pattern] = &[
     Pattern::Around(0.0),
     Pattern::Descending,
     Pattern::One(f32::NAN),
@@ -85,7 +85,7 @@ fn grid_case(formula: Formula, point: &mut Point) -> Case {
     formula.repeated(point.pick(DType::FLOATS), [point.rows(4 * columns), columns])
 }
 
-fn many_rows(device: &DeviceInfo) -> usize {
+pub(super) fn many_rows(device: &DeviceInfo) -> usize {
     if device.kind == BackendKind::Cpu { 2048 } else { 16_384 }
 }
 

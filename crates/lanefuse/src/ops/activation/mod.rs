@@ -2,11 +2,13 @@
 //! their problem and their kernels. `common/activation.rs` has the functions themselves.
 
 mod api;
+mod backward;
 mod cases;
 mod cpu;
 mod gpu;
 
 pub use api::{Gelu, Glu};
+pub use backward::{GeluBackward, GeluGradients};
 
 use super::common::activation::{Gating, GeluKind, GluKind};
 use super::common::expect;
@@ -55,6 +57,13 @@ const FEATURES: &[Feature<Problem>] = &[
     Feature::new("element_bytes", |it| it.dtype.size()),
 ];
 
+const GELU_KIND_OPTION: OptionSpec = OptionSpec {
+    name: "kind",
+    kind: Kind::Choice(&GeluKind::NAMES),
+    default: Some(Value::Choice("exact")),
+    about: "The formula",
+};
+
 impl Op for Gelu {
     const SPEC: &'static Spec = &Spec {
         name: "gelu",
@@ -63,12 +72,7 @@ impl Op for Gelu {
             TensorSpec::input("x", DType::FLOATS, "[...]", "The input"),
             TensorSpec::output("y", DType::FLOATS, "[...]", "Its GELU").replacing(&[X]),
         ],
-        options: &[OptionSpec {
-            name: "kind",
-            kind: Kind::Choice(&GeluKind::NAMES),
-            default: Some(Value::Choice("exact")),
-            about: "The formula",
-        }],
+        options: &[GELU_KIND_OPTION],
     };
 
     const VARIANTS: &'static [Variant<Problem>] = VARIANTS;

@@ -57,14 +57,55 @@ impl GeluKind {
     #[inline(always)]
     pub(crate) fn apply<S: Simd>(self, simd: S, x: S::Vector) -> S::Vector {
         x * match self {
-            Self::Exact => normal_distribution(simd, x),
+            Self::Exact => {
+                let (zero, [tail, _]) = (simd.splat(0.0), normal_tail(simd, x));
+                x.choose_at_least(zero, simd.splat(1.0) - tail, tail)
+            }
             Self::Tanh => {
                 let cubic = simd.splat((TANH_LINEAR * TANH_CUBIC) as f32);
                 simd::sigmoid(simd, [x * (x * x).mul_add(cubic, simd.splat(TANH_LINEAR as f32))])[0]
             }
         }
     }
+
+    /// The derivative's definition. An infinity gives NaN, as in PyTorch.
+    pub(crate) fn reference_slope(self, x: f64) -> f64 {
+        match self {
+            Self::Exact => 0.5 * erfc(-x * FRAC_1_SQRT_2) + x * BELL_HEIGHT * (-0.5 * x * x).exp(),
+            Self::Tanh => {
+                let gate = sigmoid(TANH_LINEAR * (x + TANH_CUBIC * x.powi(3)));
+                gate + x * gate * (1.0 - gate) * TANH_LINEAR * (1.0 + 3.0 * TANH_CUBIC * x * x)
+            }
+        }
+    }
+
+    /// The derivative, within 1e-6. Those at `x` and `-x` add up to 1, and less cancels below zero.
+    #[inline(always)]
+    pub(crate) fn slope<S: Simd>(self, simd: S, x: S::Vector) -> S::Vector {
+        let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+        let negative = (zero - x).min(x);
+        let below = match self {
+            Self::Exact => {
+                let [tail, bell] = normal_tail(simd, x);
+                (negative * bell).mul_add(simd.splat(BELL_HEIGHT as f32), tail)
+            }
+            Self::Tanh => {
+                const LINEAR: f32 = TANH_LINEAR as f32;
+                const CUBIC: f32 = (TANH_LINEAR * TANH_CUBIC) as f32;
+                // The gate is shut long before this, and must not meet an infinite factor.
+                let square = (x * x).min(simd.splat(1e4));
+                let inner = negative * square.mul_add(simd.splat(CUBIC), simd.splat(LINEAR));
+                let steepness = square.mul_add(simd.splat(3.0 * CUBIC), simd.splat(LINEAR));
+                let [gate] = simd::sigmoid(simd, [inner]);
+                (negative * gate).mul_add((one - gate) * steepness, gate)
+            }
+        };
+        x.choose_at_least(zero, one - below, below)
+    }
 }
+
+/// The normal density at zero.
+const BELL_HEIGHT: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
 /// (1 + tanh(z)) / 2 is the sigmoid of 2z, so this is twice the root of 2 / pi.
 const TANH_LINEAR: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -134,9 +175,10 @@ fn erfc(x: f64) -> f64 {
     if x < 0.0 { 2.0 - tail } else { tail }
 }
 
-/// Formula 26.2.17 of Abramowitz and Stegun, whose error is under 8e-8.
+/// The normal distribution's mass beyond `|x|`, and `e^(-x²/2)`. By formula 26.2.17 of Abramowitz and
+/// Stegun, whose error is under 8e-8.
 #[inline(always)]
-fn normal_distribution<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
+fn normal_tail<S: Simd>(simd: S, x: S::Vector) -> [S::Vector; 2] {
     /// Over the root of 2 pi, and the highest power first.
     const FIT: [f32; 5] = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8];
     let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
@@ -145,8 +187,8 @@ fn normal_distribution<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
     for coefficient in FIT {
         tail = (tail + simd.splat(coefficient)) * t;
     }
-    tail = tail * simd::exp2(simd, [x * x * simd.splat(-0.5 * std::f32::consts::LOG2_E)])[0];
-    x.choose_at_least(zero, one - tail, tail)
+    let [bell] = simd::exp2(simd, [x * x * simd.splat(-0.5 * std::f32::consts::LOG2_E)]);
+    [tail * bell, bell]
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! Rows of a weight matrix by token, with optional absolute positions.
 
 mod api;
+mod backward;
 mod cases;
 mod cpu;
 mod gpu;
 mod reference;
 
 pub use api::Embedding;
+pub(crate) use backward::EmbeddingBackwardOp;
+pub use backward::{EmbeddingBackward, EmbeddingGradients};
 
 use super::common::floats::Floats;
 use super::common::per_row::PerRow;

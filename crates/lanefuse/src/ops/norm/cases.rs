@@ -146,8 +146,10 @@ impl<const IS_CENTRED: bool> Checked for NormOp<IS_CENTRED> {
             let exact = sum.iter().zip(residual).map(|(x, residual)| (x + residual) as f32);
             sum = HostTensor::new(problem.dtype, &[sum.len()], exact).values();
         }
-        let rows: Vec<_> =
-            sum.chunks(columns).map(|it| reference::statistics(problem, it)).collect();
+        let rows: Vec<_> = sum
+            .chunks(columns)
+            .map(|it| reference::statistics(IS_CENTRED, problem.eps, it))
+            .collect();
         let (mean, rstd): (Vec<_>, Vec<_>) = rows.iter().copied().unzip();
         let normalize = |(at, &x): (usize, &f64)| {
             reference::normalize(x, rows[at / columns], weight[at % columns], bias[at % columns])

@@ -119,7 +119,7 @@ impl Batches {
 impl Parameter {
     /// It must be there, and `T` the problem's type.
     #[inline(always)]
-    unsafe fn load<S: Simd, T: Float>(self, at: Columns<S>) -> S::Vector {
+    pub(super) unsafe fn load<S: Simd, T: Float>(self, at: Columns<S>) -> S::Vector {
         // SAFETY: it has an element for each column, of one of these types.
         unsafe {
             match self.element_bytes == size_of::<T>() {

@@ -6,7 +6,7 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 
-static SOURCE: Source = Source {
+pub(super) static SOURCE: Source = Source {
     name: "norm.cuh",
     text: include_str!("kernel.cuh"),
     includes: &[&common::PIECE, &common::ROWS],

@@ -2,12 +2,15 @@
 //! centred first and has a bias, so they share their problem and their kernels.
 
 mod api;
+mod backward;
 mod cases;
 mod cpu;
 mod gpu;
 mod reference;
 
 pub use api::{LayerNorm, Normalized, RmsNorm};
+pub use backward::{LayerNormBackward, NormGradients, RmsNormBackward};
+pub(crate) use backward::{LayerNormBackwardOp, RmsNormBackwardOp};
 
 use super::common::{MAX_COLUMNS, expect};
 use crate::dispatch::{
@@ -133,11 +136,7 @@ impl<const IS_CENTRED: bool> Op for NormOp<IS_CENTRED> {
         }
         expect(spec, inputs, RESIDUAL, *x)?;
         for &slot in if IS_CENTRED { &[WEIGHT, BIAS][..] } else { &[WEIGHT] } {
-            let Some(given) = inputs.get(slot) else { continue };
-            if given.shape() != [columns] || ![dtype, DType::F32].contains(&given.dtype()) {
-                let expected = format!("the shape [{columns}], of f32 or the type of `x`");
-                return Err(spec.wrong(spec.tensors[slot].name, expected, given));
-            }
+            Parameter::check(spec, inputs, slot)?;
         }
         if eps < 0.0 {
             return Err(spec.wrong("eps", "0 or more", eps));
@@ -171,6 +170,24 @@ struct Parameter {
     element_bytes: usize,
 }
 
+impl Parameter {
+    /// Holds the input in `slot`, if it is there, to the rows of `x`.
+    fn check(spec: &Spec, inputs: &Inputs<'_>, slot: usize) -> Result<()> {
+        let (types, columns) = ([inputs[X].dtype(), DType::F32], inputs[X].row_len());
+        match inputs.get(slot) {
+            Some(given) if given.shape() != [columns] || !types.contains(&given.dtype()) => {
+                let expected = format!("the shape [{columns}], of f32 or the type of `x`");
+                Err(spec.wrong(spec.tensors[slot].name, expected, given))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn new((address, layout): (usize, &Layout)) -> Self {
+        Self { address, element_bytes: layout.dtype().size() }
+    }
+}
+
 /// The tensors as kernels read them.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -192,10 +209,6 @@ impl Tensors {
             let given = operands.get(slot(place));
             given.map_or(Rows::ABSENT, |(address, layout)| Rows::of_elements(address, layout))
         };
-        let parameter = |(address, layout): (usize, &Layout)| Parameter {
-            address,
-            element_bytes: layout.dtype().size(),
-        };
         let bias = operands.get(BIAS).filter(|_| problem.is_centred);
         Self {
             x: operands.rows(X),
@@ -204,8 +217,8 @@ impl Tensors {
             sum: operands.rows(slot(SUM)),
             rstd: statistic(RSTD),
             mean: statistic(MEAN),
-            weight: parameter(operands.tensor(WEIGHT)),
-            bias: bias.map(parameter).unwrap_or_default(),
+            weight: Parameter::new(operands.tensor(WEIGHT)),
+            bias: bias.map(Parameter::new).unwrap_or_default(),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Rows of any length as vectors, through pointers, since an output may be an input.
 
-use crate::simd::{Float, Simd};
+use std::ops::Range;
+
+use crate::simd::{Float, MAX_LANES, Simd};
 
 /// The columns that one vector holds. Only the last of a row may have fewer than there are lanes.
 #[derive(Clone, Copy)]
@@ -13,13 +15,28 @@ pub(crate) struct Columns<S> {
 impl<S: Simd> Columns<S> {
     /// Visits each vector of a row of `len` elements.
     #[inline(always)]
-    pub(crate) fn for_each(simd: S, len: usize, mut visit: impl FnMut(Self)) {
-        for index in 0..len / S::LANES {
-            visit(Self { simd, start: index * S::LANES, len: S::LANES });
+    pub(crate) fn for_each(simd: S, len: usize, visit: impl FnMut(Self)) {
+        Self::for_each_in(simd, 0..len, visit);
+    }
+
+    /// The same for some of a row's columns.
+    #[inline(always)]
+    pub(crate) fn for_each_in(simd: S, columns: Range<usize>, mut visit: impl FnMut(Self)) {
+        for index in 0..columns.len() / S::LANES {
+            visit(Self { simd, start: columns.start + index * S::LANES, len: S::LANES });
         }
-        let left = len % S::LANES;
+        let left = columns.len() % S::LANES;
         if left > 0 {
-            visit(Self { simd, start: len - left, len: left });
+            visit(Self { simd, start: columns.end - left, len: left });
+        }
+    }
+
+    /// `value` in these columns' lanes, and zero in any others.
+    #[inline(always)]
+    pub(crate) fn splat(self, value: f32) -> S::Vector {
+        match self.len == S::LANES {
+            true => self.simd.splat(value),
+            false => self.simd.read_padded::<f32, 1>(&[value; MAX_LANES][..self.len], 0.0)[0],
         }
     }
 

@@ -53,6 +53,10 @@ impl Mass {
         Self { peak: high.peak, sum: high.sum + low.sum * weight }
     }
 
+    pub(crate) fn peak(self) -> f32 {
+        self.peak
+    }
+
     /// The sum in which the largest logit weighs 1. NaN if there is a NaN or +inf, or only -inf.
     pub(crate) fn total(self) -> f64 {
         if self.sum > 0.0 { self.sum } else { f64::NAN }

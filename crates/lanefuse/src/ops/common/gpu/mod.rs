@@ -24,6 +24,7 @@ headers! {
     DIVISOR = "divisor.cuh" [BASICS];
     FLOATS = "floats.cuh" [ROWS, VECTORS];
     FP8 = "fp8.cuh" [BASICS];
+    GRADIENT = "gradient.cuh" [FLOATS];
     HEADS = "heads.cuh" [BASICS];
     MASS = "mass.cuh" [VECTORS];
     NETWORK = "network.cuh" [BASICS];

@@ -6,6 +6,7 @@ mod grid;
 mod host;
 mod random;
 mod rows;
+mod sums;
 
 pub(crate) use case::Repetition;
 pub use case::{Case, Size};
@@ -14,6 +15,7 @@ pub use grid::Point;
 pub use host::HostTensor;
 pub use random::Rng;
 pub(crate) use rows::{Pattern, ranking};
+pub(crate) use sums::{Sums, optional};
 
 use crate::backend::DeviceInfo;
 use crate::dispatch::Op;

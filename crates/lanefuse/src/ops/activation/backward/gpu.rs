@@ -1,0 +1,88 @@
+//! How the op is launched on a GPU of either vendor.
+
+use super::{COLUMN_SUMS, Problem, Tensors};
+use crate::backend::DeviceInfo;
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+use crate::ops::common::partials;
+use crate::tensor::ScratchSize;
+
+/// As in the kernels.
+const THREADS: u32 = 256;
+const BLOCKS_PER_UNIT: u32 = 4;
+/// Each costs a thread's turn when the parts are added up.
+const MAX_PARTS: usize = 2048;
+
+static SOURCE: Source = Source {
+    name: "gelu_backward.cuh",
+    text: include_str!("kernel.cuh"),
+    includes: &[&common::ACTIVATION, &common::PIECE, &partials::SOURCE],
+};
+
+const fn family(function: &'static str) -> [Kernel; 3] {
+    Kernel::new::<Params>(&SOURCE, function, THREADS)
+        .blocks_per_unit(BLOCKS_PER_UNIT)
+        .starting_early()
+        .for_each_float()
+}
+
+static VECTOR_KERNELS: [Kernel; 3] = family("gelu_backward::vectors");
+static BASELINE_KERNELS: [Kernel; 3] = family("gelu_backward::baseline");
+
+pub(super) const VECTORS: Variant<Problem> =
+    Variant::gpu("vectors", "Sixteen bytes a thread", &VECTOR_KERNELS, launch::<true>)
+        .borrowing(const { &[&BASELINE_KERNELS, &partials::KERNEL] })
+        .with_scratch(scratch);
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "An element a thread", &BASELINE_KERNELS, launch::<false>)
+        .borrowing(const { &[&partials::KERNEL] })
+        .with_scratch(scratch);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    tensors: Tensors,
+    rows: u32,
+    kind: u32,
+}
+
+// SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "gelu_backward::Params";
+}
+
+fn scratch(problem: &Problem, _: &DeviceInfo) -> ScratchSize {
+    problem.scratch(MAX_PARTS)
+}
+
+/// Rows that are not whole vectors get the baseline's kernel.
+unsafe fn launch<const IN_VECTORS: bool>(
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let Tensors { x, grad_y, grad_x, .. } = Tensors::new(problem, operands, 0);
+    let per_vector = VECTOR_BYTES / problem.dtype.size();
+    let is_whole = problem.columns.is_multiple_of(per_vector)
+        && [x, grad_y, grad_x].iter().all(|it| it.is_aligned(VECTOR_BYTES));
+    let (family, width) =
+        if IN_VECTORS && is_whole { (&VECTOR_KERNELS, per_vector) } else { (&BASELINE_KERNELS, 1) };
+    let pieces = problem.columns / width;
+    let at_once = operands.device.units * (BLOCKS_PER_UNIT * THREADS) as usize;
+    let parts = match operands.get(COLUMN_SUMS) {
+        Some(_) => (at_once / pieces).clamp(1, MAX_PARTS).min(problem.rows),
+        None => problem.rows.div_ceil(2),
+    };
+    let tensors = Tensors::new(problem, operands, parts);
+    let params = Params { tensors, rows: problem.rows as u32, kind: problem.kind as u32 };
+    let blocks = (tensors.partials.parts * pieces).div_ceil(THREADS as usize);
+    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that. The
+    // scratch has room for each part's sums.
+    unsafe {
+        launcher.launch(Kernel::for_dtype(family, problem.dtype), blocks, &params)?;
+        tensors.partials.total_on_gpu(launcher)
+    }
+}

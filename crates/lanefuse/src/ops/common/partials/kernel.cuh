@@ -1,0 +1,63 @@
+// Adds up the partial sums of columns. They are in the cache, so its latency bounds this: a block
+// takes a few columns, and shares their parts among many threads.
+#pragma once
+
+#include "gradient.cuh"
+
+namespace lf {
+
+// The twin of the host's Partials.
+struct Partials {
+    static constexpr u32 MAX_SUMS = 3;
+    f32* sums;
+    u64 columns;
+    u64 parts;
+    Gradient gradients[MAX_SUMS];
+
+    LF_DEVICE bool is_wanted(u32 sum) const { return gradients[sum].is_wanted(); }
+    LF_DEVICE f32* row(u32 sum, u32 part) const { return sums + (sum * parts + part) * columns; }
+};
+
+namespace partials {
+
+constexpr u32 THREADS = 512, COLUMNS = 16, GROUPS = THREADS / COLUMNS, IN_FLIGHT = 8;
+
+struct Params {
+    Partials partials;
+    u32 first_block;
+};
+
+LF_DEVICE void total(const Params& p) {
+    LF_SHARED f32 of_group[GROUPS][COLUMNS];
+    const u32 columns = p.partials.columns, parts = p.partials.parts;
+    const u32 block = p.first_block + block_index(), strips = divide_up(columns, COLUMNS);
+    const u32 sum = block / strips, group = thread_index() / COLUMNS;
+    const u32 place = thread_index() % COLUMNS, column = block % strips * COLUMNS + place;
+    const Gradient& gradient = p.partials.gradients[sum];
+    await_earlier_launches();
+    if (!gradient.is_wanted()) return;
+
+    const bool is_writer = group == 0 && column < columns;
+    const f32 prior = is_writer ? gradient.prior.row_of_matrix(0).load(column) : 0;
+    f32 own = 0;
+    for (u32 first = group; first < parts && column < columns; first += GROUPS * IN_FLIGHT) {
+        f32 terms[IN_FLIGHT];
+        LF_UNROLL
+        for (u32 at = 0; at < IN_FLIGHT; ++at) {
+            const u32 part = first + at * GROUPS;
+            terms[at] = part < parts ? p.partials.row(sum, part)[column] : 0;
+        }
+        LF_UNROLL
+        for (const f32 term : terms) own += term;
+    }
+    of_group[group][place] = own;
+    block_sync();
+    if (!is_writer) return;
+    LF_UNROLL
+    for (u32 other = 1; other < GROUPS; ++other) own += of_group[other][place];
+    gradient.updated.row_of_matrix(0).store(column, prior + own);
+}
+
+}  // namespace partials
+
+}  // namespace lf

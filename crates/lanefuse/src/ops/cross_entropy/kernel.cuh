@@ -1,0 +1,167 @@
+// cross_entropy. A block takes a row, and holds as much of it as it can in registers from the sum
+// to the gradient. The rest it reads again, from the cache. Memory bandwidth bounds it, with each
+// element's two exponentials close behind. The gradient may replace the logits.
+#pragma once
+
+#include "mass.cuh"
+#include "per_row.cuh"
+#include "span.cuh"
+
+namespace lf::cross_entropy {
+
+// The host's structs document the fields.
+struct Params {
+    Rows logits;
+    Rows grad_logits;
+    Rows loss;
+    PerRow targets;
+    PerRow grad_scales;
+    i64 ignore_index;
+    u32 first_row;
+    u32 rows;
+    u32 columns;
+    u32 classes;
+    f32 grad_scale;
+    u32 rows_ahead;
+};
+
+// What the first thread looks up for the block, in shared memory.
+struct Target {
+    u32 column;
+    bool is_ignored;
+    bool is_class;
+    f32 logit;
+    f32 scale;
+
+    template <class T>
+    LF_DEVICE void look_up(const Params& p, u32 row, const T* logits) {
+        const i64 given = p.targets.integer(row, 0);
+        scale = p.grad_scale * p.grad_scales.number(row, 1);
+        column = given;
+        is_ignored = given == p.ignore_index;
+        is_class = u64(given) < p.classes;
+        logit = u64(given) < p.classes ? to_f32(logits[given]) : 0;
+    }
+};
+
+// Writes all of a row's results once its mass is known. `write_weights(weigh)` must write
+// `weigh(logit)` for this thread's share of the classes.
+template <class T, u32 THREADS, class WriteWeights>
+LF_DEVICE void finish(const Params& p, u32 row, const Target& target, Mass mass,
+                      WriteWeights write_weights) {
+    if (!target.is_class || !mass.is_distribution()) mass.sum = not_a_number();
+    if (thread_index() == 0) {
+        const f32 loss = mul_add(fast_log2(mass.sum), LN_2, mass.peak - target.logit);
+        *p.loss.start<f32>(row) = target.is_ignored ? 0 : loss;
+    }
+    if (!p.grad_logits.is_present()) return;
+
+    T* gradient = p.grad_logits.start<T>(row);
+    const u32 first_zero = target.is_ignored ? 0 : p.classes;
+    const f32 inverse = fast_reciprocal(mass.sum), factor = inverse * target.scale;
+    if (!target.is_ignored)
+        write_weights(gradient, [&](f32 logit) { return mass.weight(logit, LOG2_E) * factor; });
+    for (u32 column = first_zero + thread_index(); column < p.columns; column += THREADS)
+        gradient[column] = T{};
+    // Mending the target's element afterwards spares every other one a comparison.
+    block_sync();
+    if (thread_index() == 0 && target.is_class && !target.is_ignored) {
+        const f32 surplus = mul_add(mass.weight(target.logit, LOG2_E), inverse, -1);
+        gradient[target.column] = from_f32<T>(surplus * target.scale);
+    }
+}
+
+// COUNT vectors of each thread, which lie THREADS apart.
+template <class T, u32 THREADS, u32 COUNT>
+struct Batch {
+    static constexpr u32 LEN = THREADS * COUNT;
+    Bytes16 vectors[COUNT];
+    u32 first;
+    u32 end;
+
+    template <class Visit>
+    LF_DEVICE void for_each(Visit visit) {
+        LF_UNROLL
+        for (u32 at = 0; at < COUNT; ++at) {
+            if (first + at * THREADS < end) visit(vectors[at], at * THREADS);
+        }
+    }
+
+    LF_DEVICE Batch(const Span<T>& span, u32 start)
+        : first(start + thread_index()), end(span.vector_count) {
+        const Bytes16* own = span.vectors + first;
+        for_each([&](Bytes16& vector, u32 offset) { vector = load_once_awaited(own + offset); });
+    }
+
+    LF_DEVICE void add_to(RunningMass& running) {
+        f32 largest = negative_infinity();
+        for_each(
+            [&](Bytes16& vector, u32) { largest = max_number(largest, vector_max<T>(vector)); });
+        running.expect(largest);
+        for_each([&](Bytes16& vector, u32) { running.see<T>(vector); });
+    }
+
+    template <class Weigh>
+    LF_DEVICE void write(Bytes16* to, Weigh weigh) {
+        Bytes16* own = to + first;
+        for_each([&](Bytes16& vector, u32 offset) {
+            f32 weights[PER_VECTOR<T>];
+            LF_UNROLL
+            for (u32 at = 0; at < PER_VECTOR<T>; ++at) weights[at] = weigh(element<T>(vector, at));
+            own[offset] = vector_from<T>(weights);
+        });
+    }
+};
+
+// The gradient's rows must have their aligned vectors at the same columns as the logits'.
+template <class T, u32 THREADS, u32 HELD>
+LF_DEVICE void in_registers(const Params& p) {
+    using Held = Batch<T, THREADS, HELD>;
+    using Streamed = Batch<T, THREADS, 4>;
+    LF_SHARED BlockMass<THREADS> masses;
+    LF_SHARED Target target;
+    const u32 row = p.first_row + block_index();
+    const T* logits = p.logits.start<const T>(row);
+    const Span<T> span(logits, 0, p.classes);
+    await_earlier_launches();
+
+    RunningMass running = {{}, LOG2_E};
+    LF_NO_UNROLL
+    for (u32 start = Held::LEN; start < span.vector_count; start += Streamed::LEN)
+        Streamed(span, start).add_to(running);
+    Held held(span, 0);
+    const bool has_loose = thread_index() < span.loose_count;
+    const f32 loose = has_loose ? to_f32(span.load_loose(thread_index())) : negative_infinity();
+    if (thread_index() == 0) target.look_up(p, row, logits);
+    held.add_to(running);
+    running.expect(loose);
+    running.see(loose);
+    masses.offer(running.mass, LOG2_E);
+    block_sync();
+
+    finish<T, THREADS>(p, row, target, masses.total(LOG2_E), [&](T* gradient, auto weigh) {
+        Bytes16* vectors = reinterpret_cast<Bytes16*>(gradient + span.first_column);
+        held.write(vectors, weigh);
+        if (has_loose) gradient[span.loose_column(thread_index())] = from_f32<T>(weigh(loose));
+        LF_NO_UNROLL
+        for (u32 start = Held::LEN; start < span.vector_count; start += Streamed::LEN)
+            Streamed(span, start).write(vectors, weigh);
+    });
+}
+
+template <class T>
+LF_DEVICE void baseline(const Params& p) {
+    constexpr u32 THREADS = 256;
+    LF_SHARED BlockMass<THREADS> masses;
+    LF_SHARED Target target;
+    const u32 row = p.first_row + block_index();
+    const T* logits = p.logits.start<const T>(row);
+    if (thread_index() == 0) target.look_up(p, row, logits);
+    const Mass mass = masses.of(p.classes, [&](u32 at) { return to_f32(logits[at]); }, LOG2_E);
+    finish<T, THREADS>(p, row, target, mass, [&](T* gradient, auto weigh) {
+        for (u32 at = thread_index(); at < p.classes; at += THREADS)
+            gradient[at] = from_f32<T>(weigh(to_f32(logits[at])));
+    });
+}
+
+}  // namespace lf::cross_entropy
