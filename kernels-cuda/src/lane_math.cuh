@@ -19,6 +19,8 @@ LF_DEVICE f32 min_number(f32 a, f32 b) { return fminf(a, b); }
 LF_DEVICE f32 mul_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 // A product that is never fused with an addition.
 LF_DEVICE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+// Correctly rounded.
+LF_DEVICE f32 square_root(f32 x) { return __fsqrt_rn(x); }
 
 // The larger of the two absolute values, or NaN if either is NaN.
 LF_DEVICE f32 max_magnitude(f32 a, f32 b) {

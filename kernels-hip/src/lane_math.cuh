@@ -22,6 +22,8 @@ LF_DEVICE f32 rounded_product(f32 a, f32 b) {
 #pragma clang fp contract(off)
     return a * b;
 }
+// Correctly rounded.
+LF_DEVICE f32 square_root(f32 x) { return __builtin_sqrtf(x); }
 
 // The larger of the two absolute values, or NaN if either is NaN.
 LF_DEVICE f32 max_magnitude(f32 a, f32 b) {

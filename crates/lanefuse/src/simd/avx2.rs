@@ -95,6 +95,12 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm256_sqrt_ps(self.0) })
+    }
+
+    #[inline(always)]
     fn max(self, other: Self) -> Self {
         // SAFETY: a vector proves its level.
         Self(unsafe { _mm256_max_ps(self.0, other.0) })

@@ -108,6 +108,12 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: a vector proves its level.
+        Self(unsafe { _mm512_sqrt_ps(self.0) })
+    }
+
+    #[inline(always)]
     fn max(self, other: Self) -> Self {
         // SAFETY: a vector proves its level.
         Self(unsafe { _mm512_max_ps(self.0, other.0) })

@@ -158,6 +158,9 @@ pub(crate) trait Vector:
     /// `self * factor + term`, rounded once where the level can.
     fn mul_add(self, factor: Self, term: Self) -> Self;
 
+    /// Correctly rounded.
+    fn sqrt(self) -> Self;
+
     /// The larger, or `other` if either is NaN.
     fn max(self, other: Self) -> Self;
 

@@ -51,6 +51,11 @@ impl Vector for f32x4 {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        f32x4::sqrt(self)
+    }
+
+    #[inline(always)]
     fn max(self, other: Self) -> Self {
         // Only SSE's instruction treats NaN as the trait says.
         match cfg!(target_arch = "x86_64") {
