@@ -10,6 +10,7 @@ pub(crate) mod heads;
 pub(crate) mod order;
 pub(crate) mod partials;
 pub(crate) mod per_row;
+pub(crate) mod philox;
 pub(crate) mod testing;
 pub(crate) mod weights;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "order.cuh"
+#include "philox.cuh"
 
 namespace lf::sample {
 
@@ -12,22 +13,6 @@ LF_DEVICE u64 high_product(u64 a, u64 b) {
     const auto low = [](u64 word) { return u64(u32(word)); };
     const u64 middle = (a >> 32) * low(b) + (low(a) * low(b) >> 32);
     return (a >> 32) * (b >> 32) + (middle >> 32) + ((low(a) * (b >> 32) + low(middle)) >> 32);
-}
-
-// The first two words of Philox4x32-10.
-LF_DEVICE u64 philox(u32 a, u32 b, u32 c, u32 d, u64 key) {
-    u32 low_key = key, high_key = key >> 32;
-    LF_UNROLL
-    for (u32 round = 0; round < 10; ++round) {
-        const u64 first = u64(a) * 0xd2511f53, second = u64(c) * 0xcd9e8d57;
-        a = u32(second >> 32) ^ b ^ low_key;
-        c = u32(first >> 32) ^ d ^ high_key;
-        b = second;
-        d = first;
-        low_key += 0x9e3779b9;
-        high_key += 0xbb67ae85;
-    }
-    return u64(b) << 32 | a;
 }
 
 struct Balance {
@@ -71,7 +56,8 @@ struct Settings {
     LF_DEVICE f32 scale() const { return min_number(LOG2_E / temperature, LARGEST_FINITE); }
 
     LF_DEVICE u64 random(u32 row, u32 attempt) const {
-        return philox(offset, offset >> 32, row * row_step, attempt, seed);
+        const Bytes16 bits = philox(offset, offset >> 32, row * row_step, attempt, seed);
+        return u64(bits.words[1]) << 32 | bits.words[0];
     }
 };
 

@@ -16,8 +16,11 @@ const CLUSTER_BLOCKS: usize = 8;
 
 const MAX_CLUSTER_ROWS: usize = 1024;
 
-static DRAW: Source =
-    Source { name: "draw.cuh", text: include_str!("draw.cuh"), includes: &[&common::ORDER] };
+static DRAW: Source = Source {
+    name: "draw.cuh",
+    text: include_str!("draw.cuh"),
+    includes: &[&common::ORDER, &common::PHILOX],
+};
 static TEAM: Source = Source {
     name: "team.cuh",
     text: include_str!("team.cuh"),

@@ -30,6 +30,7 @@ headers! {
     NETWORK = "network.cuh" [BASICS];
     ORDER = "order.cuh" [BASICS];
     PER_ROW = "per_row.cuh" [ROWS];
+    PHILOX = "philox.cuh" [BASICS];
     PIECE = "piece.cuh" [VECTORS];
     RANK = "rank.cuh" [SELECT];
     ROWS = "rows.cuh" [BASICS];
