@@ -69,16 +69,20 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::{DType, Element, Layout};
 pub use ops::activation::{Gelu, GeluBackward, GeluGradients, Glu};
+pub use ops::adamw::{AdamW, AdamWState};
 pub use ops::add::Add;
 pub use ops::attention::{
     Attended, Attention, AttentionBackward, AttentionDecode, AttentionGradients,
 };
 pub use ops::common::activation::{GeluKind, GluKind};
+pub use ops::common::rounding::Rounding;
 pub use ops::common::weights::{PackedWeight, Weight, WeightFormat};
+pub use ops::copy::{CopyTensor, Fill, Scale};
 pub use ops::cross_entropy::{CrossEntropy, Losses};
 pub use ops::embedding::{Embedding, EmbeddingBackward, EmbeddingGradients};
 pub use ops::gated_rmsnorm_quant::{GatedRmsNormQuant, Quantized, ScaleRounding};
 pub use ops::gemv::Gemv;
+pub use ops::grad_norm::{Clipping, GradNorm};
 pub use ops::matmul::{Matmul, MatmulBackward, MatmulGradients};
 pub use ops::mingru::{MinGru, MinGruBackward, MinGruGradients, MinGruOutput};
 pub use ops::moe_gate::{MoeGate, Routing, Scoring};
@@ -88,6 +92,7 @@ pub use ops::norm::{
 pub use ops::rope::{CacheWrite, Pairing, Rope, WrittenCaches};
 pub use ops::sample::{Sample, Sampled};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
+pub use ops::sum::Sum;
 pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};
 pub use tools::Progress;

@@ -2,6 +2,7 @@
 
 pub(crate) mod activation;
 pub(crate) mod cpu;
+pub(crate) mod flat;
 pub(crate) mod floats;
 pub(crate) mod fp8;
 pub(crate) mod gpu;
@@ -11,6 +12,9 @@ pub(crate) mod order;
 pub(crate) mod partials;
 pub(crate) mod per_row;
 pub(crate) mod philox;
+pub(crate) mod rounding;
+pub(crate) mod scalar;
+pub(crate) mod terms;
 pub(crate) mod testing;
 pub(crate) mod weights;
 

@@ -4,5 +4,6 @@ pub(crate) mod columns;
 pub(crate) mod few;
 pub(crate) mod mass;
 pub(crate) mod product;
+pub(crate) mod runs;
 pub(crate) mod tile;
 pub(crate) mod top_k;

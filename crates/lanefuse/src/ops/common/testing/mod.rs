@@ -6,6 +6,7 @@ mod grid;
 mod host;
 mod random;
 mod rows;
+mod sampled;
 mod sums;
 
 pub(crate) use case::Repetition;
@@ -15,6 +16,7 @@ pub use grid::Point;
 pub use host::HostTensor;
 pub use random::Rng;
 pub(crate) use rows::{Pattern, ranking};
+pub(crate) use sampled::judged_elements;
 pub(crate) use sums::{Sums, optional};
 
 use crate::backend::DeviceInfo;

@@ -1,0 +1,83 @@
+//! How the ops are launched on a GPU of either vendor.
+
+use super::{Call, Problem};
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::layout::DType;
+use crate::ops::common::flat;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+
+/// As in the kernels.
+const THREADS: u32 = 256;
+
+static SOURCE: Source = Source {
+    name: "copy.cuh",
+    text: include_str!("kernel.cuh"),
+    includes: &[&common::ROUNDING, &common::SCALAR],
+};
+
+/// One for floats of each type of source, and then one for bits.
+const fn family(in_vectors: &'static str) -> [Kernel; 4] {
+    const fn kernel(function: &'static str, in_vectors: &'static str) -> Kernel {
+        let kernel = Kernel::new::<Params>(&SOURCE, function, THREADS).arguments(in_vectors);
+        kernel.starting_early()
+    }
+    let [f32, f16, bf16] = kernel("copy::floats", in_vectors).for_each_float();
+    [f32, f16, bf16, kernel("copy::bits", in_vectors)]
+}
+
+static VECTOR_KERNELS: [Kernel; 4] = family("true");
+static BASELINE_KERNELS: [Kernel; 4] = family("false");
+
+pub(super) const VECTORS: Variant<Problem> =
+    Variant::gpu("vectors", "Sixteen bytes of y a thread", &VECTOR_KERNELS, launch::<true>);
+
+pub(super) const BASELINE: Variant<Problem> =
+    Variant::gpu("baseline", "An element a thread", &BASELINE_KERNELS, launch::<false>);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Params {
+    call: Call,
+    packs_per_row: usize,
+    /// Packs are counted from this many elements before a row's first, where a lone row is aligned.
+    lead: u32,
+    y_size: u32,
+    /// The place among [`DType::FLOATS`].
+    y_type: u32,
+}
+
+// SAFETY: the kernel's struct has these fields in this order.
+unsafe impl gpu::Params for Params {
+    const NAME: &'static str = "copy::Params";
+}
+
+pub(super) fn may_launch(problem: &Problem, kernel: &Kernel) -> bool {
+    kernel.dtype == problem.has_floats().then_some(problem.x_type)
+}
+
+unsafe fn launch<const IN_VECTORS: bool>(
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let (call, y_type) = (Call::new(problem, operands), problem.y.dtype());
+    let (family, width) = match IN_VECTORS {
+        true => (&VECTOR_KERNELS, VECTOR_BYTES / y_type.size()),
+        false => (&BASELINE_KERNELS, 1),
+    };
+    let lead =
+        if call.rows == 1 { flat::lead(call.y.address(0), y_type.size()) % width } else { 0 };
+    let params = Params {
+        call,
+        packs_per_row: (lead + call.columns).div_ceil(width),
+        lead: lead as u32,
+        y_size: y_type.size() as u32,
+        y_type: DType::FLOATS.iter().position(|&it| it == y_type).unwrap_or(0) as u32,
+    };
+    let kernel = family.iter().find(|it| may_launch(problem, it)).expect("the family is whole");
+    let blocks = (call.rows * params.packs_per_row).div_ceil(THREADS as usize);
+    // SAFETY: the packs stay within the validated operands.
+    unsafe { launcher.launch(kernel, blocks, &params) }
+}
