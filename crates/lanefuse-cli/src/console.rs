@@ -7,10 +7,11 @@ use std::time::Duration;
 use std::{env, mem};
 
 use anyhow::{Context, Result, anyhow};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use lanefuse::Progress;
 use lanefuse_model::Download;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::prelude::*;
 
 use crate::names::hyphenated;
 
@@ -53,13 +54,16 @@ pub fn show_events(verbosity: u8) -> Result<()> {
         (1, _) => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
     };
-    tracing_subscriber::fmt()
-        .with_max_level(level)
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| Stderr)
         .with_target(false)
         .without_time()
         .log_internal_errors(false)
-        .init();
+        .with_filter(level);
+    let subscriber = tracing_subscriber::registry().with(lines);
+    #[cfg(feature = "nvtx")]
+    let subscriber = subscriber.with(crate::nvtx::ranges());
+    subscriber.init();
     Ok(())
 }
 
@@ -108,6 +112,15 @@ pub fn with_downloads<T>(job: impl FnOnce(&mut dyn FnMut(Download)) -> T) -> T {
     });
     bar.inspect(ProgressBar::finish_and_clear);
     result
+}
+
+/// A bar for the steps of a run, of which `done` are behind it. It is hidden unless on a terminal.
+pub fn step_bar(done: u64, total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {wide_msg}")
+        .expect("the template is valid")
+        .progress_chars("=> ");
+    let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
+    BARS.add(bar.with_position(done))
 }
 
 /// Standard error, with the progress bar moved out of the way.

@@ -1,9 +1,11 @@
-//! The `lanefuse` command: run an op on a file, generate text, and check and time the kernels.
+//! The `lanefuse` command: run an op on a file, generate text, train, and check and time the kernels.
 
 mod commands;
 mod console;
 mod files;
 mod names;
+#[cfg(feature = "nvtx")]
+mod nvtx;
 mod results;
 mod table;
 

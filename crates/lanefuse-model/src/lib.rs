@@ -32,6 +32,8 @@ mod source;
 #[cfg(test)]
 mod testing;
 mod text;
+#[cfg(feature = "train")]
+mod train;
 
 pub use error::{Error, Result};
 pub use generate::{Generate, Generation, Stop, Streamed};

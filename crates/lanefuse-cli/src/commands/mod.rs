@@ -6,6 +6,7 @@ mod devices;
 mod generate;
 mod ops;
 mod run;
+mod train;
 mod tune;
 
 use anyhow::Result;
@@ -24,6 +25,8 @@ pub enum Command {
     Run(run::Run),
     /// Continue a prompt with a language model
     Generate(generate::Generate),
+    /// Train a GPT-2 model on a text or on token files
+    Train(Box<train::Train>),
     /// Check every variant against its op's reference, on this machine's device
     Check(check::Check),
     /// Time the baseline and the chosen variant against the floor
@@ -39,6 +42,7 @@ impl Command {
             Self::Ops(command) => command.execute(),
             Self::Run(command) => command.execute(),
             Self::Generate(command) => command.execute(),
+            Self::Train(command) => command.execute(),
             Self::Check(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),

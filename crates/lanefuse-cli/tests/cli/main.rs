@@ -6,4 +6,5 @@ mod generate;
 mod reports;
 mod run;
 mod support;
+mod train;
 mod tuning;

@@ -46,7 +46,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// What a clone without Git LFS leaves in place of each large file.
-fn refuse_lfs_pointer(start: &[u8]) -> Result<()> {
+pub fn refuse_lfs_pointer(start: &[u8]) -> Result<()> {
     ensure!(!start.starts_with(b"version "), "it is a Git LFS pointer; run `git lfs pull`");
     Ok(())
 }

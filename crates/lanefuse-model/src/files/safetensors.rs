@@ -16,6 +16,8 @@ use super::sizes::{byte_count, check_data_length, header_end};
 
 /// The size of the header's length.
 pub const LENGTH_BYTES: usize = size_of::<u64>();
+/// The key in the header that is no tensor.
+pub const NOTES: &str = "__metadata__";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
@@ -38,7 +40,15 @@ pub fn is_recognised(file: &[u8]) -> bool {
 }
 
 /// The tensors in the order of their data, which is checked to end where the file does.
-pub fn read_header(mut file: impl Read, file_length: usize) -> Result<Vec<Entry>> {
+pub fn read_header(file: impl Read, file_length: usize) -> Result<Vec<Entry>> {
+    read_annotated_header(file, file_length).map(|(entries, _)| entries)
+}
+
+/// The same, and the writer's own notes: an object of strings, or null.
+pub fn read_annotated_header(
+    mut file: impl Read,
+    file_length: usize,
+) -> Result<(Vec<Entry>, Value)> {
     let mut length = [0; LENGTH_BYTES];
     file.read_exact(&mut length).context("it is truncated")?;
     refuse_lfs_pointer(&length)?;
@@ -49,7 +59,7 @@ pub fn read_header(mut file: impl Read, file_length: usize) -> Result<Vec<Entry>
 
     let mut entries: BTreeMap<String, Value> =
         serde_json::from_slice(&header).context("its safetensors header is not valid JSON")?;
-    entries.remove("__metadata__");
+    let notes = entries.remove(NOTES).unwrap_or_default();
     let mut infos = Vec::new();
     for (name, entry) in entries {
         let info = read_entry(entry).with_context(|| format!("tensor {name:?}"))?;
@@ -70,7 +80,7 @@ pub fn read_header(mut file: impl Read, file_length: usize) -> Result<Vec<Entry>
         shape,
         range: data_start + start..data_start + end,
     };
-    Ok(infos.into_iter().map(entry).collect())
+    Ok((infos.into_iter().map(entry).collect(), notes))
 }
 
 fn read_entry(entry: Value) -> Result<TensorInfo> {

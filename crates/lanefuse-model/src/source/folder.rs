@@ -29,7 +29,7 @@ pub fn open(folder: &Path) -> Result<Opened> {
     Ok(Opened { config, checkpoint, tokenizer: Tokenizer::from_folder(folder) })
 }
 
-fn read_tensors(folder: &Path) -> Result<Tensors> {
+pub fn read_tensors(folder: &Path) -> Result<Tensors> {
     let Some(files) = layout::weight_files(folder)? else {
         let cause = format!("it has neither {WEIGHTS} nor {INDEX}; only safetensors are supported");
         return Err(Error::file(folder, cause));

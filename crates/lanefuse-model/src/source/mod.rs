@@ -1,14 +1,14 @@
 //! From what a user names to a model's settings, weights and tokenizer.
 
-mod config_json;
-mod folder;
+pub mod config_json;
+pub mod folder;
 mod gguf;
 mod rope_json;
 #[cfg(test)]
 mod tests;
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
@@ -27,20 +27,28 @@ pub struct Opened {
 }
 
 pub fn open(model: &Path, progress: &mut dyn FnMut(Download)) -> Result<Opened> {
+    match find_folder(model, progress)? {
+        Some(found) => folder::open(&found),
+        None => gguf::open(model).in_file(model),
+    }
+}
+
+/// The folder that `model` is, or that the hub's cache has for it. `None` if it is a file.
+pub fn find_folder(model: &Path, progress: &mut dyn FnMut(Download)) -> Result<Option<PathBuf>> {
     if model.as_os_str().is_empty() {
         return Err(Error::argument("model", "a name, a folder or a GGUF file", "an empty name"));
     }
     if model.is_dir() {
-        return folder::open(model);
+        return Ok(Some(model.into()));
     }
     let is_missing = model.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound);
     match hub_name(model) {
         Some(name) => {
             let check_config = |snapshot: &Path| config_json::read(snapshot).map(drop);
-            folder::open(&Hub::from_environment(name)?.fetch(&check_config, progress)?)
+            Hub::from_environment(name)?.fetch(&check_config, progress).map(Some)
         }
         None if is_missing => Err(Error::file(model, "there is no such file or folder")),
-        None => gguf::open(model).in_file(model),
+        None => Ok(None),
     }
 }
 

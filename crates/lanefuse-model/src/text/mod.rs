@@ -63,7 +63,7 @@ impl Tokenizer {
         }
     }
 
-    fn tokenize(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
+    pub(crate) fn tokenize(&self, text: &str, adds_special: bool) -> Result<Vec<u32>> {
         match &self.engine {
             Engine::Json(json) => {
                 let encoding = guarded(|| json.encode_fast(text, adds_special));
