@@ -12,6 +12,9 @@ static SOURCE: Source = Source {
     includes: &[&common::MASS, &common::PER_ROW, &common::SPAN],
 };
 
+/// Enough to keep memory busy. Several times as much would leave the cache before it is used.
+const PREFETCHED_BYTES_PER_UNIT: usize = 40 << 10;
+
 /// `arguments` are the threads again, and the vectors that each holds.
 const fn family(threads: u32, blocks_per_unit: u32, arguments: &'static str) -> [Kernel; 3] {
     Kernel::new::<Params>(&SOURCE, "cross_entropy::in_registers", threads)
@@ -23,7 +26,8 @@ const fn family(threads: u32, blocks_per_unit: u32, arguments: &'static str) -> 
 
 static SHORT_KERNELS: [Kernel; 3] = family(64, 16, "64, 4");
 static BLOCK_KERNELS: [Kernel; 3] = family(256, 4, "256, 8");
-static WIDE_KERNELS: [Kernel; 3] = family(1024, 1, "1024, 8");
+static PAIR_KERNELS: [Kernel; 3] = family(256, 2, "256, 25");
+static WIDE_KERNELS: [Kernel; 3] = family(512, 1, "512, 25");
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "cross_entropy::baseline", 256).for_each_float();
 
@@ -46,8 +50,10 @@ pub(super) const SHORT: Variant<Problem> =
     in_registers!("short", "64 threads hold 4 KiB of a row", SHORT_KERNELS, most: 16384);
 pub(super) const BLOCK: Variant<Problem> =
     in_registers!("block", "256 threads hold 32 KiB of a row", BLOCK_KERNELS, most: 262144);
+pub(super) const PAIR: Variant<Problem> =
+    in_registers!("pair", "256 threads hold 100 KiB of a row", PAIR_KERNELS, most: 262144);
 pub(super) const WIDE: Variant<Problem> =
-    in_registers!("wide", "1024 threads hold 128 KiB of a row", WIDE_KERNELS, most: 4194304);
+    in_registers!("wide", "512 threads hold 200 KiB of a row", WIDE_KERNELS, most: 2097152);
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "A block reads a row three times", &BASELINE_KERNELS, baseline);
@@ -86,6 +92,8 @@ unsafe fn launch(
     let Tensors { logits, grad_logits, .. } = &tensors;
     let is_in_step = !grad_logits.is_present() || logits.is_in_step(grad_logits, VECTOR_BYTES);
     let family = if is_in_step { family } else { &BASELINE_KERNELS };
+    let row_bytes = problem.classes * problem.dtype.size();
+    let rows_ahead = operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes;
     let params = |first_row| Params {
         tensors,
         ignore_index: problem.ignore_index,
@@ -94,7 +102,7 @@ unsafe fn launch(
         columns: problem.columns as u32,
         classes: problem.classes as u32,
         grad_scale: problem.grad_scale,
-        rows_ahead: operands.device.units as u32,
+        rows_ahead: rows_ahead as u32,
     };
     // SAFETY: the operands are valid for the problem, and in step if the kernel needs that.
     unsafe { launcher.launch_rows(Kernel::for_dtype(family, problem.dtype), problem.rows, params) }

@@ -113,6 +113,17 @@ struct Batch {
     }
 };
 
+// A block asks for no memory while it computes. So it has a later block's row fetched meanwhile.
+template <class T, u32 THREADS>
+LF_DEVICE void prefetch_row(const Params& p, u32 row) {
+    constexpr u32 LINE = 128;
+    if (lane_index() != 0 || p.rows_ahead == 0 || row >= p.rows) return;
+    const u32 bytes = p.classes * sizeof(T),
+              share = round_up(divide_up(bytes, THREADS / WAVE), LINE);
+    const u32 first = smaller(wave_index() * share, bytes);
+    prefetch_span(p.logits.start<const u8>(row) + first, smaller(share, bytes - first));
+}
+
 // The gradient's rows must have their aligned vectors at the same columns as the logits'.
 template <class T, u32 THREADS, u32 HELD>
 LF_DEVICE void in_registers(const Params& p) {
@@ -133,6 +144,7 @@ LF_DEVICE void in_registers(const Params& p) {
     const bool has_loose = thread_index() < span.loose_count;
     const f32 loose = has_loose ? to_f32(span.load_loose(thread_index())) : negative_infinity();
     if (thread_index() == 0) target.look_up(p, row, logits);
+    prefetch_row<T, THREADS>(p, row + p.rows_ahead);
     held.add_to(running);
     running.expect(loose);
     running.see(loose);

@@ -94,6 +94,7 @@ impl Op for CrossEntropyOp {
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::SHORT,
         gpu::BLOCK,
+        gpu::PAIR,
         gpu::WIDE,
         gpu::BASELINE,
         cpu::AVX512,

@@ -12,6 +12,9 @@ pub(super) static SOURCE: Source = Source {
     includes: &[&common::PIECE, &common::ROWS],
 };
 
+/// With a residual, the teams themselves ask for enough.
+const PREFETCHED_BYTES_PER_UNIT: usize = 24 << 10;
+
 const fn kernel(function: &'static str, threads: u32, blocks_per_unit: u32) -> Kernel {
     Kernel::new::<Params>(&SOURCE, function, threads).blocks_per_unit(blocks_per_unit)
 }
@@ -62,6 +65,8 @@ struct Params {
     is_centred: u32,
     inverse_columns: f32,
     eps: f32,
+    /// How much later the row is that each team has prefetched. Zero for none.
+    rows_ahead: u32,
 }
 
 // SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
@@ -88,6 +93,8 @@ unsafe fn launch(
         && (weight.address | bias.address).is_multiple_of(VECTOR_BYTES);
     let (family, block_rows) =
         if is_aligned { (family, block_rows) } else { (&BASELINE_KERNELS[..], 1) };
+    let row_bytes = problem.columns * problem.dtype.size();
+    let rows_ahead = operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes;
     let params = |first_block| Params {
         tensors,
         first_row: first_block * block_rows as u32,
@@ -96,6 +103,7 @@ unsafe fn launch(
         is_centred: problem.is_centred.into(),
         inverse_columns: (problem.columns as f32).recip(),
         eps: problem.eps,
+        rows_ahead: if problem.has_residual { 0 } else { rows_ahead as u32 },
     };
     let kernel = Kernel::for_dtype(family, problem.dtype);
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.

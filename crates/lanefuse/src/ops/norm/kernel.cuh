@@ -39,6 +39,7 @@ struct Params {
     u32 is_centred;
     f32 inverse_columns;
     f32 eps;
+    u32 rows_ahead;
 };
 
 // The threads that share a row: 32 lanes, or else the whole block.
@@ -149,6 +150,9 @@ LF_DEVICE void row_in_registers(const Params& p) {
     Piece<T> x[PIECES] = {};
     const T* x_row = p.x.start<const T>(row);
     for_each_piece([&](u32 piece, u32 column) { x[piece] = Piece<T>::load(x_row + column); });
+    // This keeps memory busy while a team computes and stores.
+    if (member == 0 && p.rows_ahead > 0 && row + p.rows_ahead < p.rows)
+        prefetch_span(p.x.start<const T>(row + p.rows_ahead), p.columns * sizeof(T));
     const bool is_weight_wide = sizeof(T) < sizeof(f32) && p.weight.is_f32();
     const bool is_bias_wide = sizeof(T) < sizeof(f32) && p.bias.is_f32();
     ParameterPiece<T> weights[PIECES], biases[PIECES];

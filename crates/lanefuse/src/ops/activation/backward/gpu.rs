@@ -11,9 +11,12 @@ use crate::tensor::ScratchSize;
 
 /// As in the kernels.
 const THREADS: u32 = 256;
-const BLOCKS_PER_UNIT: u32 = 4;
+const BLOCKS_PER_UNIT: u32 = 6;
 /// Each costs a thread's turn when the parts are added up.
 const MAX_PARTS: usize = 2048;
+
+/// With no sums. More than one repays finding a thread's place.
+const MOST_ROWS_A_THREAD: usize = 4;
 
 static SOURCE: Source = Source {
     name: "gelu_backward.cuh",
@@ -74,7 +77,7 @@ unsafe fn launch<const IN_VECTORS: bool>(
     let at_once = operands.device.units * (BLOCKS_PER_UNIT * THREADS) as usize;
     let parts = match operands.get(COLUMN_SUMS) {
         Some(_) => (at_once / pieces).clamp(1, MAX_PARTS).min(problem.rows),
-        None => problem.rows.div_ceil(2),
+        None => problem.rows.div_ceil(MOST_ROWS_A_THREAD).max((at_once / pieces).min(problem.rows)),
     };
     let tensors = Tensors::new(problem, operands, parts);
     let params = Params { tensors, rows: problem.rows as u32, kind: problem.kind as u32 };

@@ -9,7 +9,7 @@
 
 namespace lf::gelu_backward {
 
-constexpr u32 THREADS = 256, IN_FLIGHT = 2;
+constexpr u32 THREADS = 256;
 
 struct Params {
     Rows x;
@@ -37,24 +37,12 @@ LF_DEVICE Piece<T, WIDTH> apply(GeluKind kind, Piece<T, WIDTH> x, Piece<T, WIDTH
 template <class T, u32 WIDTH>
 LF_DEVICE void down_column(const Params& p, u32 part, u64 column) {
     using Own = Piece<T, WIDTH>;
-    const u32 parts = p.partials.parts;
     f32 sums[WIDTH] = {};
     LF_NO_UNROLL
-    for (u64 first = part; first < p.rows; first += u64(IN_FLIGHT) * parts) {
-        const auto for_each_row = [&](auto visit) {
-            LF_UNROLL
-            for (u32 at = 0; at < IN_FLIGHT; ++at) {
-                if (first + u64(at) * parts < p.rows) visit(at, u32(first) + at * parts);
-            }
-        };
-        Own x[IN_FLIGHT], grad_y[IN_FLIGHT];
-        for_each_row([&](u32 at, u32 row) {
-            x[at] = Own::load(p.x.start<const T>(row) + column);
-            grad_y[at] = Own::load(p.grad_y.start<const T>(row) + column);
-        });
-        for_each_row([&](u32 at, u32 row) {
-            apply(p.kind, x[at], grad_y[at], sums).store(p.grad_x.start<T>(row) + column);
-        });
+    for (u32 row = part; row < p.rows; row += u32(p.partials.parts)) {
+        const Own x = Own::load(p.x.start<const T>(row) + column);
+        const Own grad_y = Own::load(p.grad_y.start<const T>(row) + column);
+        apply(p.kind, x, grad_y, sums).store(p.grad_x.start<T>(row) + column);
     }
     if (!p.partials.is_wanted(0)) return;
     f32* of_part = p.partials.row(0, part) + column;

@@ -10,7 +10,7 @@
 
 namespace lf::embedding_backward {
 
-constexpr u32 THREADS = radix::THREADS, STRETCH = 32, IN_FLIGHT = 8;
+constexpr u32 THREADS = radix::THREADS, STRETCH = 32, IN_FLIGHT = 6;
 
 // The twins of the host's structs.
 struct Table {

@@ -101,16 +101,19 @@ unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'
     unsafe { launch(&BASELINE_FAMILY, problem, operands, launcher) }
 }
 
-/// Rows that do not start at whole vectors get the baseline's kernel.
+/// Rows that do not start at whole vectors, or are not evenly spaced, get the baseline's kernel.
 unsafe fn launch(
     family: &'static Family,
     problem: &Problem,
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let Tensors { x, grad_y, grad_sum, grad_x, .. } = Tensors::new(problem, operands, 0);
+    let Tensors { x, grad_y, grad_sum, grad_x, rstd, mean, .. } =
+        Tensors::new(problem, operands, 0);
     let is_aligned = [x, grad_y, grad_sum, grad_x].iter().all(|it| it.is_aligned(VECTOR_BYTES));
-    let family = if is_aligned { family } else { &BASELINE_FAMILY };
+    let is_even =
+        [x, grad_y, grad_sum, grad_x, rstd, mean].iter().all(|it| it.even_step().is_some());
+    let family = if is_aligned && is_even { family } else { &BASELINE_FAMILY };
     let at_once = family.blocks_per_unit * operands.device.units;
     let tensors = Tensors::new(problem, operands, problem.rows.div_ceil(family.teams).min(at_once));
     let params = Params {

@@ -35,10 +35,6 @@ struct RowTerms {
     f32 shift;
     f32 stretch;
 
-    LF_DEVICE RowTerms(const Params& p, u32 row)
-        : rstd(*p.rstd.start<const f32>(row)),
-          mean(p.mean.is_present() ? *p.mean.start<const f32>(row) : 0) {}
-
     // `for_each(visit)` hands `visit` the x, grad_y and weight of this thread's elements.
     template <class Sum, u32 TEAM, class ForEach>
     LF_DEVICE void measure(const Params& p, ForEach for_each) {
@@ -86,13 +82,21 @@ struct SharedRow {
     }
 };
 
+// For rows that are evenly spaced. The general way would be a third of a row's instructions.
+template <class T>
+LF_DEVICE T* even_start(const Rows& rows, u32 row) {
+    return reinterpret_cast<T*>(rows.address + row * rows.outer_step);
+}
+
 template <class T>
 LF_DEVICE void prefetch_row(const Params& p, u32 row) {
     if (row >= p.rows) return;
     const u32 bytes = p.columns * sizeof(T);
-    prefetch_span(p.x.start<const T>(row), bytes);
-    prefetch_span(p.grad_y.start<const T>(row), bytes);
-    if (p.grad_sum.is_present()) prefetch_span(p.grad_sum.start<const T>(row), bytes);
+    prefetch_span(even_start<T>(p.x, row), bytes);
+    prefetch_span(even_start<T>(p.grad_y, row), bytes);
+    if (p.grad_sum.is_present()) prefetch_span(even_start<T>(p.grad_sum, row), bytes);
+    prefetch(even_start<f32>(p.rstd, row));
+    if (p.mean.is_present()) prefetch(even_start<f32>(p.mean, row));
 }
 
 template <class T, u32 THREADS, u32 TEAM, u32 PER_THREAD>
@@ -122,7 +126,7 @@ LF_DEVICE void in_registers(const Params& p) {
             }
         };
         const auto load = [&](const Rows& rows, Piece<T>(&pieces)[PIECES]) {
-            const T* start = rows.start<const T>(row);
+            const T* start = even_start<T>(rows, row);
             for_each_piece([&](u32 piece, u32 at) { pieces[piece] = Piece<T>::load(start + at); });
         };
         const auto weight = [&](u32 piece, u32 at) {
@@ -132,7 +136,8 @@ LF_DEVICE void in_registers(const Params& p) {
         Piece<T> x[PIECES] = {}, grad_y[PIECES] = {}, grad_sum[PIECES] = {};
         load(p.x, x);
         load(p.grad_y, grad_y);
-        RowTerms terms(p, row);
+        RowTerms terms = {*even_start<f32>(p.rstd, row),
+                          p.mean.is_present() ? *even_start<f32>(p.mean, row) : 0};
         if (member == 0) prefetch_row<T>(p, row + all_teams);
         terms.measure<PlainSum, TEAM>(p, [&](auto visit) {
             for_each_piece([&](u32 piece, u32) {
@@ -143,7 +148,7 @@ LF_DEVICE void in_registers(const Params& p) {
             if (p.grad_sum.is_present()) load(p.grad_sum, grad_sum);
         });
 
-        T* grad_x = p.grad_x.start<T>(row);
+        T* grad_x = even_start<T>(p.grad_x, row);
         for_each_piece([&](u32 piece, u32 column) {
             f32 values[WIDTH];
             LF_UNROLL
@@ -181,7 +186,8 @@ LF_DEVICE void baseline(const Params& p) {
     constexpr u32 THREADS = 256;
     for (u32 row = block_index(); row < p.rows; row += block_count()) {
         const T *x = p.x.start<const T>(row), *grad_y = p.grad_y.start<const T>(row);
-        RowTerms terms(p, row);
+        RowTerms terms = {*p.rstd.start<f32>(row),
+                          p.mean.is_present() ? *p.mean.start<f32>(row) : 0};
         terms.measure<StagedSum, THREADS>(p, [&](auto visit) {
             for (u32 at = thread_index(); at < p.columns; at += THREADS)
                 visit(to_f32(x[at]), to_f32(grad_y[at]), p.weight.at<T>(at));
