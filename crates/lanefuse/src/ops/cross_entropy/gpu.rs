@@ -13,7 +13,7 @@ static SOURCE: Source = Source {
 };
 
 /// Enough to keep memory busy. Several times as much would leave the cache before it is used.
-const PREFETCHED_BYTES_PER_UNIT: usize = 40 << 10;
+const PREFETCHED_BYTES_PER_UNIT: usize = 64 << 10;
 
 /// `arguments` are the threads again, and the vectors that each holds.
 const fn family(threads: u32, blocks_per_unit: u32, arguments: &'static str) -> [Kernel; 3] {

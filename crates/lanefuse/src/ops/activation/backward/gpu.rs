@@ -11,7 +11,7 @@ use crate::tensor::ScratchSize;
 
 /// As in the kernels.
 const THREADS: u32 = 256;
-const BLOCKS_PER_UNIT: u32 = 6;
+const BLOCKS_PER_UNIT: u32 = 5;
 /// Each costs a thread's turn when the parts are added up.
 const MAX_PARTS: usize = 2048;
 

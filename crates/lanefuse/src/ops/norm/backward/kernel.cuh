@@ -136,6 +136,7 @@ LF_DEVICE void in_registers(const Params& p) {
         Piece<T> x[PIECES] = {}, grad_y[PIECES] = {}, grad_sum[PIECES] = {};
         load(p.x, x);
         load(p.grad_y, grad_y);
+        if (p.grad_sum.is_present()) load(p.grad_sum, grad_sum);
         RowTerms terms = {*even_start<f32>(p.rstd, row),
                           p.mean.is_present() ? *even_start<f32>(p.mean, row) : 0};
         if (member == 0) prefetch_row<T>(p, row + all_teams);
@@ -145,7 +146,6 @@ LF_DEVICE void in_registers(const Params& p) {
                 for (u32 at = 0; at < WIDTH; ++at)
                     visit(x[piece][at], grad_y[piece][at], weight(piece, at));
             });
-            if (p.grad_sum.is_present()) load(p.grad_sum, grad_sum);
         });
 
         T* grad_x = even_start<T>(p.grad_x, row);
