@@ -4,9 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanefuse::{
-    Add, Attention, AttentionDecode, CacheWrite, DType, Device, Embedding, GatedRmsNormQuant, Gelu,
-    GeluKind, Gemv, Glu, GluKind, LayerNorm, MinGru, MoeGate, PackedWeight, Result, RmsNorm, Rope,
-    Sample, SoftmaxTopK, Tensor, TopKPerRow, WeightFormat,
+    Add, Attention, AttentionDecode, CacheWrite, CrossEntropy, DType, Device, Embedding,
+    EmbeddingBackward, GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind,
+    LayerNorm, LayerNormBackward, MinGru, MoeGate, PackedWeight, Result, RmsNorm, Rope, Sample,
+    SoftmaxTopK, Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
 
@@ -77,6 +78,7 @@ fn repeated_calls(device: &Device) -> Result<()> {
     assert_eq!(allocations_when_repeated(call)?, 0, "gated_rmsnorm_quant");
     recurrences(device)?;
     transformer_ops(device)?;
+    row_gradients(device)?;
     products(device)?;
     device.synchronize()
 }
@@ -113,6 +115,22 @@ fn transformer_ops(device: &Device) -> Result<()> {
         AttentionDecode::new().run_into(q, &keys, &values, &place, out)
     };
     assert_eq!(allocations_when_repeated(calls)?, 0, "the transformer ops");
+    Ok(())
+}
+
+fn row_gradients(device: &Device) -> Result<()> {
+    let zeros = |shape: &[usize]| Tensor::zeros(device, DType::F32, shape);
+    let (x, mut gradient, mut table) = (zeros(&[40, 16])?, zeros(&[40, 16])?, zeros(&[9, 16])?);
+    let (weight, mut sums, mut per_row) = (zeros(&[16])?, zeros(&[16])?, zeros(&[40])?);
+    let ids = Tensor::from_slice(device, &[7, 0, 7, 3].repeat(10), [40])?;
+    let calls = || {
+        CrossEntropy::new().run_in_place(&mut gradient, &ids, &mut per_row)?;
+        GeluBackward::new(GeluKind::Tanh).run_in_place(&x, &mut gradient, Some(sums.view_mut()))?;
+        let norm = LayerNormBackward::new(&x, &weight, &per_row, &per_row).accumulate(true);
+        norm.run_in_place(&x, &mut gradient, Some(sums.view_mut()), None, None)?;
+        EmbeddingBackward::new(9).run_into(&ids, &gradient, Some(table.view_mut()), None)
+    };
+    assert_eq!(allocations_when_repeated(calls)?, 0, "the row-wise gradients");
     Ok(())
 }
 

@@ -6,9 +6,10 @@ use std::process::Command;
 
 use lanefuse::internals::Rng;
 use lanefuse::{
-    Add, Attention, AttentionDecode, CacheWrite, Device, GatedRmsNormQuant, Gelu, GeluKind, Gemv,
-    Glu, GluKind, LayerNorm, MinGru, MoeGate, PackedWeight, RmsNorm, Rope, Sample, SoftmaxTopK,
-    Tensor, TopKPerRow, WeightFormat,
+    Add, Attention, AttentionDecode, CacheWrite, CrossEntropy, Device, EmbeddingBackward,
+    GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind, LayerNorm,
+    LayerNormBackward, MinGru, MoeGate, PackedWeight, RmsNorm, Rope, Sample, SoftmaxTopK, Tensor,
+    TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
@@ -86,6 +87,22 @@ fn print_digests(device: &Device) -> Result<(), lanefuse::Error> {
     print_transformer_digest(device)
 }
 
+/// Back from a loss on these rows to a table, with all that is summed over rows on the way.
+fn row_gradients(device: &Device, x: Tensor) -> Result<Vec<Tensor>, lanefuse::Error> {
+    let (rows, columns) = (x.shape()[0], x.shape()[1]);
+    let ids: Vec<_> = (0..rows).map(|row| (row * row % 7) as i32).collect();
+    let ids = Tensor::from_slice(device, &ids, [rows])?;
+    let weight = x.view().narrow(0, ..1)?.reshape([columns])?;
+    let saved = LayerNorm::new().statistics(true).run(&x, weight)?;
+    let (rstd, mean) = saved.rstd.zip(saved.mean).unwrap();
+
+    let grad_y = CrossEntropy::new().gradient(true).run(&saved.y, &ids)?.grad_logits.unwrap();
+    let norm = LayerNormBackward::new(&x, weight, &rstd, &mean).run(&grad_y)?;
+    let gelu = GeluBackward::new(GeluKind::Tanh).column_sums(true).run(&x, &norm.x)?;
+    let table = EmbeddingBackward::new(7).run(&ids, &gelu.x)?.weight;
+    Ok(vec![norm.weight, norm.bias.unwrap(), gelu.column_sums.unwrap(), table])
+}
+
 /// Each op feeds the next, and has work for many tasks.
 fn print_transformer_digest(device: &Device) -> Result<(), lanefuse::Error> {
     const TOKENS: usize = 700;
@@ -118,7 +135,7 @@ fn print_transformer_digest(device: &Device) -> Result<(), lanefuse::Error> {
         Gemv::new(&experts).ids(&routing.ids).expert_weights(&routing.weights).run(&hidden)?;
 
     let mut digest = DefaultHasher::new();
-    for floats in [prompt, step, mixed] {
+    for floats in row_gradients(device, hidden)?.into_iter().chain([prompt, step, mixed]) {
         floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
     }
     println!("transformer: {:x}", digest.finish());

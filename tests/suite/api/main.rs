@@ -21,6 +21,7 @@ mod norm;
 mod plans;
 mod properties;
 mod rope;
+mod rows_backward;
 mod sample;
 mod scratch;
 mod streams;
@@ -45,6 +46,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, gemv::TESTS),
     (ALL, norm::TESTS),
     (ALL, activation::TESTS),
+    (ALL, rows_backward::TESTS),
     (ALL, rope::TESTS),
     (ALL, attention::TESTS),
     (ALL, views::TESTS),
@@ -60,6 +62,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (CPU, graphs::CPU_TESTS),
     (ALL, streams::TESTS),
     (ALL, properties::TESTS),
+    (ALL, properties::rows_backward::TESTS),
     (ALL, properties::transformer::TESTS),
 ];
 const ALL: &[&str] = &[""];

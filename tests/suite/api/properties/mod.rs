@@ -1,6 +1,7 @@
 //! Every variant against the reference, on random shapes, strides and bits.
 
 mod rig;
+pub mod rows_backward;
 pub mod transformer;
 
 use lanefuse::internals::{HostTensor, Rng, Value};
