@@ -47,3 +47,5 @@ using LaneMask = u32;
 #include "lane_math.cuh"
 #include "lane_matrix.cuh"
 #include "lane_wave.cuh"
+// This builds on all of those.
+#include "lane_strip.cuh"

@@ -7,5 +7,6 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("lane_cluster.cuh", include_str!("lane_cluster.cuh")),
     ("lane_math.cuh", include_str!("lane_math.cuh")),
     ("lane_matrix.cuh", include_str!("lane_matrix.cuh")),
+    ("lane_strip.cuh", include_str!("lane_strip.cuh")),
     ("lane_wave.cuh", include_str!("lane_wave.cuh")),
 ];

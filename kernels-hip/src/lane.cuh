@@ -72,3 +72,5 @@ constexpr u32 waves_per_simd(u32 threads, u32 blocks) {
 #include "lane_dpp.cuh"
 #include "lane_math.cuh"
 #include "lane_wave.cuh"
+// This builds on all of those.
+#include "lane_strip.cuh"

@@ -6,5 +6,6 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("lane_block.cuh", include_str!("lane_block.cuh")),
     ("lane_dpp.cuh", include_str!("lane_dpp.cuh")),
     ("lane_math.cuh", include_str!("lane_math.cuh")),
+    ("lane_strip.cuh", include_str!("lane_strip.cuh")),
     ("lane_wave.cuh", include_str!("lane_wave.cuh")),
 ];

@@ -5,6 +5,7 @@
 use std::arch::asm;
 
 use super::dpp::{self, ROW, Source};
+use super::mfma;
 use super::round::{ROUND, Stop};
 use super::thread::{DispatchPacket, HiddenArguments, STATE};
 
@@ -56,6 +57,8 @@ pub(crate) const MODELS: &[Model] = &[
     together("update.dpp.i32", update_dpp as _),
     together("mov.dpp.i32", move_dpp as _),
     together("permlanex16.i32", permute_across_rows as _),
+    together("mfma.f32.16x16x16f16", mfma::of_f16 as _),
+    together("mfma.f32.16x16x16bf16.1k", mfma::of_bf16 as _),
 ];
 
 /// LLVM's `i1`, of which only the lowest bit is defined.

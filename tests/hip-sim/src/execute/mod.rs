@@ -5,6 +5,7 @@ mod fault;
 mod fiber;
 mod intrinsics;
 mod lds;
+mod mfma;
 mod round;
 mod thread;
 

@@ -93,7 +93,7 @@ export! {
     cuLaunchKernelEx | cuMemFreeAsync | cuMemFree_v2 | cuMemPoolSetAttribute | cuMemPoolTrimTo
     | cuMemsetD8Async | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyHtoDAsync_v2
     | cuEventDestroy_v2 | cuEventElapsedTime | cuEventRecord | cuEventSynchronize
-    | cuFuncGetAttribute | cuFuncSetAttribute | cuMemFreeHost | cuMemHostAlloc
+    | cuFuncSetAttribute | cuMemFreeHost | cuMemHostAlloc
     | cuGraphDestroy | cuGraphExecDestroy | cuGraphInstantiateWithFlags
     | cuStreamBeginCapture_v2 | cuStreamDestroy_v2 | cuStreamEndCapture | cuStreamIsCapturing
     | cuStreamSynchronize | cuStreamWaitEvent: () => in_context();

@@ -15,6 +15,7 @@ use crate::backend::RawStream;
 use crate::backend::gpu::blas::{Blas, Gemm, Matrix, WORKSPACE_BYTES};
 use crate::backend::library::{Library, PATH_VARIABLE};
 use crate::error::{Error, Result};
+use crate::layout::DType;
 
 // As in cublasLt.h.
 const SUCCESS: c_int = 0;
@@ -164,6 +165,15 @@ fn alignment(matrix: &Matrix) -> u32 {
     1 << (matrix.address | step | MOST_ALIGNMENT).trailing_zeros()
 }
 
+/// The library rounds a product to 16 bits before it adds what `out` held. Its kernels for unaligned
+/// matrices do so before they add a bias, too.
+fn rounds_twice(gemm: &Gemm) -> bool {
+    let matrices = [gemm.left, gemm.right, gemm.out];
+    let is_aligned = matrices.iter().all(|it| alignment(it) as usize == MOST_ALIGNMENT)
+        && [gemm.rows, gemm.depth].iter().all(|size| size % 8 == 0);
+    gemm.out.dtype != DType::F32 && (gemm.accumulates || gemm.bias.is_some() && !is_aligned)
+}
+
 /// The descriptors of a shape, and its kernel if there is one.
 struct Recipe {
     api: &'static Api,
@@ -250,6 +260,9 @@ impl Blas for CublasLt {
     }
 
     unsafe fn multiply(&self, stream: RawStream, gemm: &Gemm) -> Result<bool> {
+        if rounds_twice(gemm) {
+            return Ok(false);
+        }
         let (api, mut recipes) = (self.api, self.recipes.lock());
         if recipes.len() >= MAX_RECIPES {
             recipes.clear();

@@ -28,7 +28,6 @@ pub(super) const SYMBOLS: &[&str] = &[
     "cuEventDestroy_v2",
     "cuEventRecord",
     "cuEventSynchronize",
-    "cuFuncGetAttribute",
     "cuFuncSetAttribute",
     "cuGetErrorString",
     "cuGraphDestroy",

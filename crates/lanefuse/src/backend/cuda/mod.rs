@@ -204,6 +204,17 @@ impl Modules for Cuda {
         )?;
         Ok(RawFunction(function as usize))
     }
+
+    /// A block gets more than 48 KiB of shared memory only by asking.
+    fn configure(&self, function: RawFunction, kernel: &Kernel) -> Result<()> {
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        match kernel.block_on(self.info.kind) {
+            (_, 0) => Ok(()),
+            (_, bytes) => {
+                in_context!(self, call!(cuFuncSetAttribute(function.0 as _, limit, bytes as _)))
+            }
+        }
+    }
 }
 
 impl Gpu for Cuda {

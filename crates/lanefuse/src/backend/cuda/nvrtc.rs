@@ -13,9 +13,14 @@ impl Target {
     /// An NVIDIA architecture, by its compute capability: 90 for `sm_90`.
     pub fn cuda(capability: u32) -> Self {
         let arch = format!("sm_{capability}");
+        // `wgmma` exists only in the form of sm_90 that no later GPU can run.
+        let own = if capability == 90 { "a" } else { "" };
         Self {
             // A real architecture gives a cubin. An older driver might refuse a newer NVRTC's PTX.
-            vendor_options: vec![format!("--gpu-architecture={arch}"), "-default-device".into()],
+            vendor_options: vec![
+                format!("--gpu-architecture={arch}{own}"),
+                "-default-device".into(),
+            ],
             arch,
             wave: 32,
             lane_headers: lanefuse_kernels_cuda::HEADERS,

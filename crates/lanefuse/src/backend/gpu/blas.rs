@@ -50,7 +50,7 @@ pub(crate) trait Blas: Send + Sync {
     /// Whether a [`Gemm`] may have a bias.
     fn adds_bias(&self) -> bool;
 
-    /// Queues the product, or says that the library has no kernel for it.
+    /// Queues the product, or says that the library has no kernel that rounds it only once.
     ///
     /// # Safety
     ///

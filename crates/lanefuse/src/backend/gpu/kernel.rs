@@ -1,6 +1,10 @@
 //! Kernels as declarations: which device function, with which template arguments and launch bounds.
 
+use crate::backend::BackendKind;
 use crate::layout::DType;
+
+/// The AMD processors for which `lane_strip.cuh` is written.
+const WITH_MFMA: [&str; 3] = ["gfx90a", "gfx942", "gfx950"];
 
 /// A kernel header, embedded in the library.
 #[derive(Debug)]
@@ -51,7 +55,8 @@ pub struct Kernel {
     /// The oldest NVIDIA architecture that it compiles for, if it needs that vendor.
     capability: Option<u32>,
     pub(crate) starts_early: bool,
-    pub(crate) dynamic_shared: u32,
+    /// If it runs on the matrix units: the shared memory that it is given on NVIDIA GPUs.
+    room_bytes: Option<u32>,
 }
 
 impl Kernel {
@@ -73,7 +78,7 @@ impl Kernel {
             cluster: None,
             capability: None,
             starts_early: false,
-            dynamic_shared: 0,
+            room_bytes: None,
         }
     }
 
@@ -92,6 +97,26 @@ impl Kernel {
         Self { capability: Some(80), ..self }
     }
 
+    /// A kernel that uses `lane_strip.cuh`, with blocks of four waves. `room_bytes` is the size of
+    /// what it asks `matrix::room` for on NVIDIA GPUs.
+    pub(crate) const fn on_matrix_units<P: Params>(
+        source: &'static Source,
+        function: &'static str,
+        room_bytes: u32,
+    ) -> Self {
+        const ALIGNMENT: u32 = 1024;
+        let kernel = Self::new::<P>(source, function, 128).on_tensor_cores();
+        Self { room_bytes: Some(room_bytes + ALIGNMENT), ..kernel }
+    }
+
+    /// A block's threads, and its dynamic shared memory.
+    pub(crate) fn block_on(&self, kind: BackendKind) -> (u32, u32) {
+        match (self.room_bytes, kind) {
+            (Some(_), BackendKind::Hip) => (2 * self.threads, 0),
+            (bytes, _) => (self.threads, bytes.unwrap_or(0)),
+        }
+    }
+
     /// Lets it start before the launches ahead of it have ended, where the GPU can. Every block must
     /// call `await_earlier_launches` before it reads or writes memory, and before it ends.
     pub(crate) const fn starting_early(self) -> Self {
@@ -101,12 +126,17 @@ impl Kernel {
     /// Whether it can be compiled for an architecture such as `sm_90` or `gfx942`.
     pub fn suits(&self, arch: &str) -> bool {
         let capability = || arch.strip_prefix("sm_")?.parse().ok();
-        self.capability.is_none() || capability() >= self.capability
+        self.capability.is_none()
+            || capability() >= self.capability
+            || self.room_bytes.is_some()
+                && WITH_MFMA.iter().any(|it| arch.split(':').next() == Some(it))
     }
 
     /// The GPUs that it [suits](Self::suits), for people.
     pub(crate) fn needs(&self) -> String {
-        self.capability.map_or("gpu".into(), |capability| format!("sm_{capability} or later"))
+        let of_amd = if self.room_bytes.is_some() { ", or CDNA 2 or later" } else { "" };
+        self.capability
+            .map_or("gpu".into(), |capability| format!("sm_{capability} or later{of_amd}"))
     }
 
     pub(crate) const fn arguments(self, arguments: &'static str) -> Self {
@@ -119,6 +149,11 @@ impl Kernel {
             Self { dtype: Some(DType::F16), ..self },
             Self { dtype: Some(DType::BF16), ..self },
         ]
+    }
+
+    pub(crate) const fn for_each_16_bit_float(self) -> [Self; 2] {
+        let [_, narrow @ ..] = self.for_each_float();
+        narrow
     }
 
     /// The member of a family that was built for `dtype`, which validation has let through.
@@ -160,7 +195,9 @@ impl Kernel {
 
     /// The C++ that defines the entry point.
     pub fn definition(&self) -> String {
-        let Self { params, params_size, threads, blocks_per_unit, .. } = self;
+        let Self { params, params_size, blocks_per_unit, .. } = self;
+        let threads =
+            self.room_bytes.map_or(self.threads.to_string(), |_| "lf::matrix::THREADS".into());
         let cluster = self.cluster.map(|blocks| format!(" LF_CLUSTER({blocks})"));
         format!(
             "#include \"{header}\"\n\

@@ -118,10 +118,11 @@ impl Launcher<'_> {
         params: &P,
     ) -> Result<()> {
         assert!(kernel.takes::<P>(), "{} was given {}", kernel.entry_point(), P::NAME);
+        let (threads, dynamic_shared) = kernel.block_on(self.gpu.info().kind);
         let grid = Grid {
             blocks: blocks.clamp(1, MAX_BLOCKS) as u32,
-            threads: kernel.threads,
-            dynamic_shared: kernel.dynamic_shared,
+            threads,
+            dynamic_shared,
             starts_early: kernel.starts_early,
         };
         let function = self.gpu.function(kernel)?;

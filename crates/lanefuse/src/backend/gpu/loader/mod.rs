@@ -31,6 +31,11 @@ pub(crate) trait Modules {
     fn load_module(&self, image: &[u8]) -> Result<RawModule>;
     /// `module` is one that `load_module` gave.
     fn find_function(&self, module: RawModule, entry: &CStr) -> Result<RawFunction>;
+
+    /// Does what a function needs before its first launch.
+    fn configure(&self, _: RawFunction, _: &Kernel) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The kernels of one device.
@@ -88,6 +93,7 @@ impl Loader {
         }
         // No lock is held while compiling: launches go on, and a race only does the work twice.
         let function = self.first_use(kernel, driver)?;
+        driver.configure(function, kernel)?;
         Ok(*self.loaded.write().entry(key).or_insert(function))
     }
 

@@ -42,6 +42,7 @@ headers! {
     SELECT = "select.cuh" [ORDER, SCAN];
     SORT = "sort.cuh" [ORDER];
     SPAN = "span.cuh" [VECTORS];
+    STRIPS = "strips.cuh" [VECTORS];
     TERMS = "terms.cuh" [PACKS];
     TOP_MASS = "top_mass.cuh" [MASS, TOP_STREAM];
     TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
@@ -49,3 +50,7 @@ headers! {
     VECTORS = "vectors.cuh" [BASICS];
     WEIGHTS = "weights.cuh" [BLOCKS, FLOATS];
 }
+
+/// The side of a tile on the matrix units, and the bytes of one.
+pub(crate) const TILE_SIDE: usize = 64;
+pub(crate) const TILE_BYTES: u32 = 8 << 10;
