@@ -10,6 +10,7 @@ from ops import (
     attention,
     gated_rmsnorm_quant,
     gemv,
+    matmul,
     mingru,
     moe_gate,
     norm,
@@ -44,5 +45,8 @@ OPS: dict[str, Callable[[Setup], Iterator[Problem]]] = {
     "rope": rope.rope_problems,
     "cache-write": rope.write_problems,
     "attention": attention.attention_problems,
+    "attention+attention-backward": attention.training_problems,
+    "matmul": partial(matmul.problems, is_backward=False),
+    "matmul-backward": partial(matmul.problems, is_backward=True),
     "attention-decode": attention.decode_problems,
 }

@@ -25,6 +25,8 @@ pub struct Results {
     pub read_gb_per_s: f64,
     pub copy_gb_per_s: f64,
     pub launch_us: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub matrix_tflop_per_s: Option<f64>,
     pub results: Vec<Shape>,
 }
 
@@ -71,6 +73,7 @@ impl Results {
             read_gb_per_s: rounded(ceilings.read / GIGABYTE),
             copy_gb_per_s: rounded(ceilings.copy / GIGABYTE),
             launch_us: rounded(ceilings.launch * MICROSECONDS),
+            matrix_tflop_per_s: ceilings.matrix.map(|rate| rounded(rate / 1e12)),
             results: rows.into_iter().map(Shape::new).collect(),
         }
     }

@@ -1,7 +1,10 @@
-//! attention and attention_decode: answers worked by hand, and a decoder's step in a graph.
+//! The attention ops: answers worked by hand, and a decoder's step in a graph.
 
 use lanefuse::internals::Rng;
-use lanefuse::{Attention, AttentionDecode, CacheWrite, DType, Device, Result, Rope, Tensor};
+use lanefuse::{
+    Attention, AttentionBackward, AttentionDecode, CacheWrite, DType, Device, Result, Rope, Tensor,
+    bf16,
+};
 
 use crate::support::{assert_close, assert_error, counting, vector, vector_of, with_each_variant};
 
@@ -9,6 +12,7 @@ pub const TESTS: crate::Tests = tests![
     the_last_query_is_at_the_last_key,
     lengths_are_clamped_and_hide_the_rest,
     replayed_steps_equal_a_whole_prompt,
+    gradients_share_a_buffer_and_keep_a_bad_head_to_itself,
     wrong_arguments_are_named,
 ];
 
@@ -91,6 +95,34 @@ fn replayed_steps_equal_a_whole_prompt(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// As in a trainer, q, k and v are ranges of one buffer, and so are their gradients.
+fn gradients_share_a_buffer_and_keep_a_bad_head_to_itself(device: &Device) -> Result<()> {
+    let (shape, mut rng) = ([1, 5, 6, 8], Rng::new(0));
+    let clean: Vec<_> = (0..5 * 6 * 8).map(|_| bf16::from_f32(rng.normal())).collect();
+    let grad_out = Tensor::from_slice(device, &clean[..5 * 2 * 8], [1, 5, 2, 8])?;
+    let gradients = |values: &[bf16], variant| {
+        let qkv = Tensor::from_slice(device, values, shape)?;
+        let [q, k, v] = [0, 2, 4].map(|first| qkv.view().narrow(2, first..first + 2).unwrap());
+        let attended = Attention::new().causal(true).lse(true).run(q, k, v)?;
+        let (lse, mut grads) = (attended.lse.unwrap(), Tensor::zeros(device, DType::BF16, shape)?);
+        let parts = grads.view_mut().split_mut(2, [2, 2, 2])?.map(Some);
+        let backward = AttentionBackward::new().causal(true).variant(variant);
+        backward.run_into([q, k, v], &attended.out, &lse, &grad_out, parts)?;
+        grads.to_vec::<bf16>()
+    };
+    // The second head of the first key.
+    let mut spoilt = clean.clone();
+    spoilt[3 * 8] = bf16::NAN;
+    let both = |variant| Ok([gradients(&clean, variant)?, gradients(&spoilt, variant)?]);
+    for (variant, [clean, spoilt]) in with_each_variant(device, "attention_backward", both)? {
+        let first_heads =
+            |all: &[bf16]| Vec::from_iter(all.chunks(8).step_by(2).flatten().copied());
+        assert_eq!(first_heads(&spoilt), first_heads(&clean), "{variant}");
+        assert!(clean.iter().all(|it| it.is_finite()) && spoilt[8].is_nan(), "{variant}");
+    }
+    Ok(())
+}
+
 /// So small a write would get the baseline, which other tests already give strided tensors.
 fn tuned(device: &Device) -> &'static str {
     lanefuse_tests::variants(device, "cache_write")[0]
@@ -103,6 +135,8 @@ fn wrong_arguments_are_named(device: &Device) -> Result<()> {
     assert_error(Attention::new().scale(f32::INFINITY).run(&q, &q, &q), &["scale", "inf"]);
     let mut out = Tensor::zeros(device, DType::F32, [1, 2, 3, 4])?;
     assert_error(Attention::new().lse(true).run_into(&q, &q, &q, &mut out, None), &["`lse`"]);
+    let backward = AttentionBackward::new().run([q.view(); 3], &q, &q, &q);
+    assert_error(backward, &["attention_backward", "`lse`", "[1, 3, 2]"]);
 
     let (one, lengths) = (counting(device, [1, 2, 4])?, vector_of(device, &[1, 1])?);
     let decode = AttentionDecode::new();

@@ -10,11 +10,13 @@ macro_rules! tests {
 mod activation;
 mod answers;
 mod attention;
+mod chunks;
 mod errors;
 mod foreign;
 mod gated_rmsnorm_quant;
 mod gemv;
 mod graphs;
+mod matmul;
 mod mingru;
 mod moe_gate;
 mod norm;
@@ -49,6 +51,8 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, rows_backward::TESTS),
     (ALL, rope::TESTS),
     (ALL, attention::TESTS),
+    (ALL, matmul::TESTS),
+    (ALL, chunks::TESTS),
     (ALL, views::TESTS),
     (CPU, views::CPU_TESTS),
     (GPUS, views::GPU_TESTS),

@@ -4,6 +4,7 @@ mod call;
 mod choose;
 mod feature;
 mod forced;
+mod inner;
 mod plan;
 pub(crate) mod selector;
 mod spec;
@@ -12,6 +13,7 @@ mod variant;
 
 pub(crate) use call::{run, run_all, run_into, run_required, run_with_optional};
 pub(crate) use feature::Feature;
+pub(crate) use inner::Inner;
 pub use plan::Plan;
 pub(crate) use plan::{plan, prepare};
 pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};

@@ -77,7 +77,7 @@ pub(crate) fn prepare<O: Op>(
     if let Some(gpu) = device.backend().gpu() {
         let in_use = |dtype| largest.iter().flatten().any(|layout| layout.dtype() == dtype);
         let kernels = possible().flat_map(|variant| variant.kernels());
-        let kernels = kernels.filter(|kernel| O::may_launch(&problem, kernel));
+        let kernels = kernels.filter(|it| it.suits(&info.arch) && O::may_launch(&problem, it));
         gpu::load_all(gpu, &Kernel::distinct(kernels.filter(|it| it.dtype.is_none_or(in_use))))?;
         if possible().any(|variant| variant.needs_blas) {
             gpu.blas()?;

@@ -1,6 +1,6 @@
 //! One way to compute an op.
 
-use super::MAX_TENSORS;
+use super::{Inner, MAX_TENSORS, Op};
 use crate::backend::DeviceInfo;
 use crate::backend::cpu::Level;
 use crate::backend::gpu::{Kernel, Launcher, blas};
@@ -35,6 +35,8 @@ pub(crate) struct Variant<P> {
     pub(super) needs_blas: bool,
     /// Kernels that it may launch too, and that other variants may share.
     borrowed: &'static [&'static [Kernel]],
+    /// Those of an op that it runs as one of its steps.
+    inner: fn() -> Vec<&'static Kernel>,
     /// Of a CPU kernel's source, which unlike a GPU's is not in the binary.
     source: Fingerprint,
 }
@@ -60,6 +62,7 @@ impl<P> Variant<P> {
             needs_vnni: false,
             needs_blas: false,
             borrowed: &[],
+            inner: Vec::new,
             source: Fingerprint::EMPTY,
         }
     }
@@ -117,6 +120,10 @@ impl<P> Variant<P> {
         Self { borrowed, ..self }
     }
 
+    pub(crate) const fn running<O: Op>(self) -> Self {
+        Self { inner: Inner::<O>::kernels, ..self }
+    }
+
     pub(crate) fn runs_on(&self, device: &DeviceInfo) -> bool {
         match self.body {
             Body::Cpu(level, _) => {
@@ -144,8 +151,8 @@ impl<P> Variant<P> {
     /// Each that it may launch, once, and its own last.
     pub(crate) fn kernels(&self) -> Vec<&'static Kernel> {
         let own = if let Body::Gpu(kernels, _) = self.body { kernels } else { &[] };
-        let mut all =
-            Kernel::distinct(own.iter().rev().chain(self.borrowed.iter().copied().flatten()));
+        let others = self.borrowed.iter().copied().flatten().chain((self.inner)());
+        let mut all = Kernel::distinct(own.iter().rev().chain(others));
         all.reverse();
         all
     }

@@ -7,6 +7,7 @@ use crate::backend::cpu::pool;
 use crate::backend::gpu::{self, Kernel, Source};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
+use crate::ops::common::gpu::{STRIPS, TILE_BYTES, TILE_SIDE};
 use crate::ops::common::testing::{HostTensor, Rng};
 use crate::tensor::{Device, Tensor};
 
@@ -19,14 +20,23 @@ const CPU_TASK_BYTES: usize = 1 << 20;
 const THREADS: u32 = 256;
 const COPIED_PER_BLOCK: usize = THREADS as usize * 16;
 const READ_PER_BLOCK: usize = COPIED_PER_BLOCK * 8;
+const OPERATIONS_PER_BLOCK: usize = 512 * 4 * 2 * TILE_SIDE.pow(3);
 
 static SOURCE: Source =
     Source { name: "ceilings.cuh", text: include_str!("ceilings.cuh"), includes: &[] };
 
-pub(super) static KERNELS: [Kernel; 3] = [
+static MATRIX_SOURCE: Source = Source {
+    name: "matrix_rate.cuh",
+    text: include_str!("matrix_rate.cuh"),
+    includes: &[&SOURCE, &STRIPS],
+};
+
+pub(super) static KERNELS: [Kernel; 4] = [
     Kernel::new::<Params>(&SOURCE, "ceilings::idle", THREADS),
     Kernel::new::<Params>(&SOURCE, "ceilings::read", THREADS),
     Kernel::new::<Params>(&SOURCE, "ceilings::copy", THREADS),
+    Kernel::on_matrix_units::<Params>(&MATRIX_SOURCE, "ceilings::multiply", 4 * TILE_BYTES)
+        .blocks_per_unit(3),
 ];
 
 #[derive(Clone, Copy)]
@@ -50,6 +60,9 @@ pub struct Ceilings {
     pub copy: f64,
     /// The seconds that an empty kernel takes in a graph. Zero on the CPU.
     pub launch: f64,
+    /// Multiplications and additions a second in bf16, if the device has matrix units and a case
+    /// counted on them.
+    pub matrix: Option<f64>,
 }
 
 impl Ceilings {
@@ -72,7 +85,7 @@ impl Ceilings {
                     // SAFETY: the blocks cover just the two tensors, which outlive the timing.
                     seconds_per_call(device, || unsafe { launch(device, kernel, blocks, params) })
                 };
-                let [idle, read, copy] = &KERNELS;
+                let [idle, read, copy, _] = &KERNELS;
                 [
                     time(idle, 1)?,
                     time(read, bytes / READ_PER_BLOCK)?,
@@ -82,7 +95,30 @@ impl Ceilings {
             // SAFETY: both tensors have that many bytes, and nothing else can reach them.
             None => unsafe { time_cpu(device, params, bytes) }?,
         };
-        Ok(Self { read: bytes as f64 / read, copy: 2.0 * bytes as f64 / copy, launch })
+        Ok(Self {
+            read: bytes as f64 / read,
+            copy: 2.0 * bytes as f64 / copy,
+            launch,
+            matrix: None,
+        })
+    }
+
+    /// The least seconds that so many operations take on the matrix units, which the first call
+    /// measures. Without such units it is zero.
+    pub(super) fn matrix_floor(&mut self, device: &Device, operations: usize) -> Result<f64> {
+        let [.., kernel] = &KERNELS;
+        if self.matrix.is_none() && operations > 0 && kernel.suits(&device.info().arch) {
+            let values = [4 * TILE_SIDE, TILE_SIDE];
+            let noise = HostTensor::normal(DType::BF16, &values, 1.0, &mut Rng::new(0));
+            let (from, to) = (noise.upload(device)?, noise.upload(device)?);
+            let params = Params { from: from.view().address, to: to.view().address };
+            let blocks = 6 * device.info().units;
+            // SAFETY: the kernel reads four tiles and may write a word, and both tensors outlive it.
+            let seconds =
+                seconds_per_call(device, || unsafe { launch(device, kernel, blocks, params) })?;
+            self.matrix = Some((blocks * OPERATIONS_PER_BLOCK) as f64 / seconds);
+        }
+        Ok(self.matrix.map_or(0.0, |rate| operations as f64 / rate))
     }
 
     /// The least seconds in which so many bytes can move. Writes are paired with reads as in a copy.

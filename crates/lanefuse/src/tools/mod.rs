@@ -30,7 +30,8 @@ fn load_kernels(device: &Device, ops: &[&dyn AnyOp], only: Option<&str>) -> Resu
     let Some(gpu) = device.backend().gpu() else { return Ok(()) };
     let variants = ops.iter().flat_map(|op| op.variants(Some(device.info())));
     let variants = variants.filter(|variant| only.is_none_or(|name| name == variant.name));
-    gpu::load_all(gpu, &Kernel::distinct(variants.flat_map(|variant| variant.kernels)))
+    let kernels = variants.flat_map(|variant| variant.kernels);
+    gpu::load_all(gpu, &Kernel::distinct(kernels.filter(|it| it.suits(&device.info().arch))))
 }
 
 /// Where a long job stands, just before its next step.

@@ -1,7 +1,7 @@
 //! The ops of a decoder.
 
 use lanefuse::internals::{HostTensor, Rng, Value, random_weights};
-use lanefuse::{DType, Device, Result, Tensor, WeightFormat};
+use lanefuse::{Attention, DType, Device, Result, Tensor, WeightFormat};
 use lanefuse_tests::is_quick;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -13,7 +13,8 @@ pub const TESTS: crate::Tests = tests![
     activations_meet_their_reference,
     rotations_meet_their_reference,
     attention_meets_its_reference,
-    products_meet_their_reference
+    products_meet_their_reference,
+    matmul_meets_its_reference
 ];
 
 fn norms_meet_their_reference(device: &Device) -> Result<()> {
@@ -82,7 +83,14 @@ fn attention_meets_its_reference(device: &Device) -> Result<()> {
         let [k, v] = [(); 2].map(|()| window(dtype, &[batch, keys, kv_heads, head_len]).unwrap());
         let (k, v, heads) = (k.view()?, v.view()?, kv_heads * group);
         let q = window(dtype, &[batch, queries, heads, head_len])?;
-        check("attention", &[0.02.into(), is_causal.into()], &[q.view()?, k, v], &recipe)?;
+        let options = [0.02.into(), is_causal.into()];
+        check("attention", &options, &[q.view()?, k, v], &recipe)?;
+
+        let attended =
+            Attention::new().scale(0.02).causal(is_causal).lse(true).run(q.view()?, k, v)?;
+        let (lse, grad_out) = (attended.lse.unwrap(), window(dtype, attended.out.shape())?);
+        let inputs = [q.view()?, k, v, attended.out.view(), lse.view(), grad_out.view()?];
+        check("attention_backward", &options, &inputs, &recipe)?;
 
         let q = window(dtype, &[batch, heads, head_len])?;
         let lengths = places(device, &[batch], keys, recipe.seed)?;
@@ -165,6 +173,32 @@ fn products_meet_their_reference(device: &Device) -> Result<()> {
             &[ids.view(), table],
             &recipe,
         )
+    });
+    Ok(())
+}
+
+fn matmul_meets_its_reference(device: &Device) -> Result<()> {
+    let most = if is_quick() { 12 } else { 100usize };
+    let sizes = [1..most, 1..most, 1..2 * most];
+    for_all((select(FLOATS), sizes, any::<[bool; 6]>(), vector_recipes()), |problem| {
+        let (dtype, sizes, [turns_a, turns_b, is_round, is_wide, has_bias, adds], recipe) = problem;
+        let [m, n, k] = sizes.map(|it| it.next_multiple_of(if is_round { 8 } else { 1 }));
+        let (wide, mut window) =
+            (if is_wide { DType::F32 } else { dtype }, windows(device, &recipe));
+        let (of_a, of_b) =
+            (if turns_a { [k, m] } else { [m, k] }, if turns_b { [n, k] } else { [k, n] });
+        let (a, b, bias) = (window(dtype, &of_a)?, window(dtype, &of_b)?, window(wide, &[n])?);
+        let [a, b, bias] = [a.view()?, b.view()?, bias.view()?].map(Some);
+        let options = [turns_a.into(), turns_b.into(), wide.name().into()];
+
+        let prior = window(wide, &[m, n])?;
+        let inputs = [a, b, bias.filter(|_| has_bias), adds.then_some(prior.view()?)];
+        check_with_gaps("matmul", &options, &inputs, &recipe)?;
+
+        let (grad_out, prior) = (window(dtype, &[m, n])?, window(wide, &of_b)?);
+        let inputs =
+            [a, b, Some(grad_out.view()?), adds.then_some(prior.view()?), bias.filter(|_| adds)];
+        check_with_gaps("matmul_backward", &options, &inputs, &recipe)
     });
     Ok(())
 }

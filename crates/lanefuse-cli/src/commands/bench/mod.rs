@@ -110,9 +110,11 @@ fn timings(results: &Results) -> impl Iterator<Item = (&Shape, &Timed)> {
 
 fn heading(device: &Device, results: &Results) -> String {
     let Results { read_gb_per_s: read, copy_gb_per_s: copy, launch_us: launch, .. } = *results;
-    let memory =
+    let mut text =
         format!("{}: reads {read:.1} GB/s, copies {copy:.1} GB/s", super::describe(device));
-    if launch > 0.0 { format!("{memory}, launches in {} us", digits(launch)) } else { memory }
+    text.extend(results.matrix_tflop_per_s.map(|it| format!(", multiplies at {it:.0} TFLOP/s")));
+    text.extend((launch > 0.0).then(|| format!(", launches in {} us", digits(launch))));
+    text
 }
 
 fn table(results: &Results) -> Table {

@@ -34,6 +34,7 @@ impl Op for BackwardOp {
     };
 
     const VARIANTS: &'static [Variant<Problem>] = &[
+        gpu::strips::BACKWARD,
         gpu::backward::BASELINE,
         cpu::backward::AVX512,
         cpu::backward::AVX2,

@@ -34,6 +34,7 @@ impl Op for AttentionOp {
     };
 
     const VARIANTS: &'static [Variant<Problem>] = &[
+        gpu::strips::FORWARD,
         gpu::TILES,
         gpu::BASELINE,
         cpu::prefill::AVX512,

@@ -1,12 +1,18 @@
 //! The declaration of `matmul_backward`.
 
-use super::product::{Factor, Product, Work};
+use super::product::{Factor, Product};
 use super::{A, A_TENSOR, B, B_TENSOR, FEATURES, Problem, VARIANTS, options};
-use crate::dispatch::{Feature, Inputs, Op, Operands, Options, Spec, TensorSpec, Variant};
+use crate::backend::DeviceInfo;
+use crate::backend::gpu::Launcher;
+use crate::dispatch::{
+    Feature, Inner, Inputs, Op, Operands, Options, Spec, TensorSpec, Value, Variant,
+};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
 use crate::ops::common::expect;
 use crate::ops::common::floats::Floats;
+use crate::ops::sum::SumOp;
+use crate::tensor::ScratchSize;
 
 pub(super) const GRAD_OUT: usize = 2;
 pub(super) const PRIOR_GRAD_B: usize = 3;
@@ -62,22 +68,47 @@ impl Op for BackwardOp {
     }
 }
 
-pub(super) fn work(problem: &Problem, operands: &Operands) -> Work {
+pub(super) fn products(problem: &Problem, operands: &Operands) -> [Option<Product>; 2] {
     let Problem { rows, columns, depth, transposes, .. } = *problem;
     let [a, b] = [A, B].map(|slot| Factor::new(operands, slot, transposes[slot]));
     let (grad, floats) =
         (Factor::new(operands, GRAD_OUT, false), |slot| Floats::of(operands, slot));
-    let onto = |slot| move |product| Product { prior: floats(slot), ..product };
 
     let of_a = Product::new([grad, b.transposed()], floats(GRAD_A), [rows, depth, columns]);
     let of_b = Product::new([a.transposed(), grad], floats(GRAD_B), [depth, columns, rows]);
-    let ones = Factor::new(operands, 15, false);
-    let of_bias = Product::new([ones, grad], floats(GRAD_BIAS), [1, columns, rows]);
-    Work {
-        products: [
-            of_a.map(|it| it.of_transposes(transposes[A])),
-            of_b.map(|it| it.of_transposes(transposes[B])).map(onto(PRIOR_GRAD_B)),
-        ],
-        row_sum: of_bias.map(onto(PRIOR_GRAD_BIAS)),
+    let of_b = of_b.map(|it| Product { prior: floats(PRIOR_GRAD_B), ..it });
+    [(of_a, A), (of_b, B)].map(|(product, slot)| Some(product?.of_transposes(transposes[slot])))
+}
+
+/// What makes `sum` add up the rows of `grad_out`.
+fn sum_options(problem: &Problem) -> [Value; 4] {
+    [Value::Int(0), Value::Int(-1), 1.0.into(), problem.wide_type.name().into()]
+}
+
+/// What [`sum_bias`] needs.
+pub(super) fn bias_scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
+    match Layout::contiguous(problem.dtype, [problem.rows, problem.columns]) {
+        Ok(grad_out) if problem.is_backward => {
+            Inner::<SumOp>::scratch(&sum_options(problem), &grad_out, device)
+        }
+        _ => ScratchSize::NONE,
     }
+}
+
+/// Computes `grad_bias`, if the call has one.
+///
+/// # Safety
+///
+/// The operands must be valid for the problem, with its [`bias_scratch`], and `launcher` their GPU's.
+pub(super) unsafe fn sum_bias(
+    problem: &Problem,
+    operands: &Operands,
+    launcher: Option<&Launcher<'_>>,
+) -> Result<()> {
+    if operands.get(GRAD_BIAS).is_none() || problem.columns == 0 {
+        return Ok(());
+    }
+    let slots = [Some(GRAD_OUT), None, Some(PRIOR_GRAD_BIAS), Some(GRAD_BIAS)];
+    // SAFETY: the caller's promises are passed on, and `grad_bias` is what that sum gives.
+    unsafe { Inner::<SumOp>::run(&sum_options(problem), operands, &slots, launcher) }
 }

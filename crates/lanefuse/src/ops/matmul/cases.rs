@@ -115,6 +115,10 @@ impl Shape {
         ]
     }
 
+    fn operations(&self) -> usize {
+        2 * self.sizes.iter().product::<usize>()
+    }
+
     fn on_grid(point: &mut Point) -> Self {
         let most = point.most_elements().isqrt().min(2048);
         let sizes = [point.size(1..=most), point.size(32..=most), point.size(32..=most)];
@@ -156,7 +160,9 @@ impl Checked for ForwardOp {
     }
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
-        let with_bias = |it: Shape| it.forward((!it.transposes[B]).then_some(it.dtype));
+        let with_bias = |it: Shape| {
+            it.forward((!it.transposes[B]).then_some(it.dtype)).multiplying(it.operations())
+        };
         Shape::of_gpt2(device).map(with_bias).into()
     }
 
@@ -197,7 +203,8 @@ impl Checked for BackwardOp {
     }
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
-        let [first, others @ ..] = Shape::of_gpt2(device).map(|it| it.widened().backward());
+        let [first, others @ ..] = Shape::of_gpt2(device)
+            .map(|it| it.widened().backward().multiplying(2 * it.operations()));
         [first.tagged("bias")].into_iter().chain(others.map(|it| it.without(GRAD_BIAS))).collect()
     }
 
@@ -267,7 +274,7 @@ impl Expected {
         let expected: Vec<_> = self.sums.iter().map(|sum| sum.value).collect();
         let (name, row_len) = match self.step {
             1 => (name.into(), layout.row_len()),
-            step => (format!("{name}, in every {step}th element"), sample.len()),
+            step => (format!("{name}[::{step}]"), sample.len()),
         };
         compare_values(&name, &sample, (layout.dtype(), row_len), &expected, |at| {
             let Sum { magnitude, terms, .. } = self.sums[at];

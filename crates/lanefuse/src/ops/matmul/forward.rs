@@ -1,6 +1,6 @@
 //! The declaration of `matmul`.
 
-use super::product::{Factor, Product, Work};
+use super::product::{Factor, Product};
 use super::{A, A_TENSOR, B, B_TENSOR, FEATURES, Problem, VARIANTS, options};
 use crate::dispatch::{Feature, Inputs, Op, Operands, Options, Spec, TensorSpec, Variant};
 use crate::error::Result;
@@ -47,9 +47,9 @@ impl Op for ForwardOp {
     }
 }
 
-pub(super) fn work(problem: &Problem, operands: &Operands) -> Work {
+pub(super) fn product(problem: &Problem, operands: &Operands) -> Option<Product> {
     let factors = [A, B].map(|slot| Factor::new(operands, slot, problem.transposes[slot]));
     let [bias, prior, out] = [BIAS, PRIOR, OUT].map(|slot| Floats::of(operands, slot));
     let product = Product::new(factors, out, [problem.rows, problem.columns, problem.depth]);
-    Work { products: [product.map(|it| Product { bias, prior, ..it }), None], row_sum: None }
+    product.map(|it| Product { bias, prior, ..it })
 }

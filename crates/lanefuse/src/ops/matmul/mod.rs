@@ -1,5 +1,5 @@
 //! `matmul` and `matmul_backward`. A call of the first is one [`Product`], and a call of the second is
-//! two and a sum of rows. So they share their problem and their variants.
+//! two and a `sum`. So they share their problem and their variants.
 
 mod api;
 mod backward;
@@ -14,7 +14,7 @@ pub use api::{Matmul, MatmulBackward, MatmulGradients};
 pub(crate) use backward::BackwardOp;
 pub(crate) use forward::ForwardOp;
 
-use self::product::Work;
+use self::product::Product;
 use crate::dispatch::{
     Feature, Inputs, Kind, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
     flag_option,
@@ -48,6 +48,7 @@ const fn options(wide_type: &'static str, about: &'static str) -> [OptionSpec; 3
 
 const VARIANTS: &[Variant<Problem>] = &[
     gpu::LIBRARY,
+    gpu::STRIPS,
     gpu::BASELINE,
     cpu::blocked::AVX512,
     cpu::blocked::AVX2,
@@ -119,10 +120,12 @@ impl Problem {
         }
     }
 
-    fn work(&self, operands: &Operands) -> Work {
-        match self.is_backward {
-            true => backward::work(self, operands),
-            false => forward::work(self, operands),
-        }
+    /// Those that are wanted and not empty.
+    fn products(&self, operands: &Operands) -> impl Iterator<Item = Product> {
+        let all = match self.is_backward {
+            true => backward::products(self, operands),
+            false => [forward::product(self, operands), None],
+        };
+        all.into_iter().flatten()
     }
 }

@@ -80,10 +80,3 @@ impl Product {
         ])
     }
 }
-
-/// All that a call computes.
-pub(super) struct Work {
-    pub(super) products: [Option<Product>; 2],
-    /// A bias's gradient, as a product whose `a` is absent and stands for a row of ones.
-    pub(super) row_sum: Option<Product>,
-}

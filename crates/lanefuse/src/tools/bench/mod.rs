@@ -50,7 +50,7 @@ pub struct Row {
     pub features: Vec<(&'static str, f64)>,
     /// The bytes that the op cannot avoid moving.
     pub bytes: usize,
-    /// The least seconds that the device could take: to move the bytes, or to launch a kernel.
+    /// The least seconds that the device could take: to move the bytes, multiply, or launch a kernel.
     pub floor: f64,
     /// The variant that the dispatcher picks.
     pub chosen: &'static str,
@@ -98,7 +98,7 @@ pub fn run(
             for (Shape { set, case, .. }, trial) in batch.iter().zip(trials(device, op, batch)) {
                 let (done, op) = (earlier + rows.len(), op.spec().name);
                 progress(Progress { done, total, op, case: &case.name });
-                match time_case(&trial?, *set, settings.sweep, &report.ceilings) {
+                match time_case(&trial?, *set, settings.sweep, &mut report.ceilings) {
                     Err(Error::OutOfMemory { .. }) => {
                         tracing::warn!(
                             "passing over {op} {}: it does not fit in memory",
@@ -138,7 +138,7 @@ fn selected(trial: &Trial<'_>, accepting: &[&'static str]) -> Result<&'static st
     Ok(tree.walk(value, drop).iter().find_map(accepted).unwrap_or(&accepting[0]))
 }
 
-fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &Ceilings) -> Result<Row> {
+fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &mut Ceilings) -> Result<Row> {
     let mut sets = vec![Staged::new(trial)?];
     let (read, written) = (sets[0].bytes(false), sets[0].bytes(true));
     while read >= ROTATED_FROM_BYTES && sets.len() * read < ROTATED_THROUGH_BYTES {
@@ -155,11 +155,12 @@ fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &Ceilings) -> R
     let times = race(trial.device, effort, counts, |at, set| sets[set].run(variants[right[at]]))?;
 
     let (memory, table) = (ceilings.memory_floor(read, written), trial.variants());
+    let products = ceilings.matrix_floor(trial.device, trial.case.operations)?;
     let mut times = times.into_iter();
     let timing = |(variant, verdict): (&'static str, Result<(), String>)| {
         let seconds = verdict.map(|()| times.next().expect("each right one was timed"));
         let bound = match seconds {
-            Ok(seconds) if memory >= MEMORY_BOUND_SHARE * seconds => "memory",
+            Ok(seconds) if memory >= products.max(MEMORY_BOUND_SHARE * seconds) => "memory",
             Ok(seconds) if seconds <= LAUNCH_BOUND_LAUNCHES * ceilings.launch => "launch",
             _ if table.iter().any(|it| it.name == variant && it.synchronises) => "synchronisation",
             _ => "arithmetic",
@@ -172,7 +173,7 @@ fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &Ceilings) -> R
         set,
         features: trial.features()?,
         bytes: read + written,
-        floor: memory.max(ceilings.launch),
+        floor: memory.max(products).max(ceilings.launch),
         chosen,
         timings: variants.into_iter().zip(verdicts).map(timing).collect(),
     })

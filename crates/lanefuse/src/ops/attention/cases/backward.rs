@@ -68,11 +68,12 @@ impl Checked for BackwardOp {
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         let shapes = match device.kind {
             BackendKind::Cpu => {
-                [shape(F32, [4, 64], [12, 12], 64), shape(F32, [1, 1024], [12, 12], 64)]
+                [shape(F32, [4, 64], [12, 12], 64), shape(BF16, [1, 1024], [12, 12], 64)]
             }
             _ => [shape(BF16, [16, 1024], [12, 12], 64), shape(BF16, [16, 1024], [8, 2], 128)],
         };
-        shapes.map(Shape::training).into()
+        // The least that any design needs: ours repeats two of them.
+        shapes.map(|it| it.counting(5, Shape::training)).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -90,6 +90,12 @@ impl Shape {
         self.repeated(&[Q, K, V], |it| it.causal(queries)).without(LSE)
     }
 
+    /// Counts so many products over the causal half of the scores, if the matrix units can take them.
+    fn counting(self, products: usize, case: impl Fn(Self) -> Case) -> Case {
+        let each = self.batch * self.heads[0] * self.keys * self.keys * self.head_len;
+        case(self).multiplying(if self.dtype == F32 { 0 } else { products * each })
+    }
+
     fn steps(self, length: usize) -> Case {
         let Self { dtype, batch, heads: [heads, kv_heads], head_len, .. } = self;
         let bytes = |heads: usize| batch * heads * head_len * dtype.size();
@@ -113,6 +119,7 @@ impl Checked for AttentionOp {
             shape(BF16, [1, 70], [2, 1], 64).causal(17),
             shape(F16, [1, 65], [1, 1], 128).full(3).with("scale", 3.0),
             causal(shape(F32, [1, 9], [2, 2], 72).spoilt(9, 5)).with("scale", -0.2),
+            causal(shape(F16, [1, 3], [1, 1], 8).spoilt(4, 2)),
         ];
         let real = [
             shape(BF16, [2, 257], [12, 12], 64).causal(257),
@@ -122,6 +129,8 @@ impl Checked for AttentionOp {
             shape(F32, [1, 40], [2, 1], 300).causal(33),
             causal(shape(F16, [2, 200], [4, 2], 128).spoilt(200, 131)),
             shape(F32, [1, 200], [2, 2], 128).causal(96).with("scale", 10.0),
+            shape(F16, [2, 700], [2, 2], 64).causal(300).with("scale", 4.0),
+            shape(BF16, [1, 130], [2, 1], 32).full(70).with("scale", 1e9),
             shape(F32, [1, 70_001], [2, 1], 16).causal(3).with("scale", 0.01),
             shape(BF16, [70_000, 2], [1, 1], 8).causal(2),
         ];
@@ -132,11 +141,13 @@ impl Checked for AttentionOp {
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         let many = if device.kind == BackendKind::Cpu { 1 } else { 16 };
-        vec![
-            shape(F32, [1, 512], [9, 3], 64).prompts(512),
-            shape(BF16, [1, 512], [32, 8], 128).prompts(512),
-            shape(BF16, [many, 1024], [12, 12], 64).prompts(1024),
-        ]
+        let shapes = [
+            shape(F32, [1, 512], [9, 3], 64),
+            shape(BF16, [1, 512], [32, 8], 128),
+            shape(BF16, [many, 1024], [12, 12], 64),
+            shape(BF16, [many, 1024], [8, 2], 128),
+        ];
+        shapes.map(|it| it.counting(2, |it| it.prompts(it.keys))).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -51,55 +51,56 @@ LF_DEVICE f32 log_sum_exp(f32 peak, f32 total) { return (peak + fast_log2(total)
 // A wave takes a query. Each lane scores a key, and then sums a few columns of all those keys'
 // values. A head with more columns than that is gone through again for the rest.
 template <class T>
-LF_DEVICE void baseline(const Params& p) {
-    constexpr u32 WAVES = 128 / WAVE, COLUMNS = 4;
-    const u32 heads = p.kv_heads * p.group, rows = p.batch * p.queries * heads;
-    for (u32 row = block_index() * WAVES + wave_index(); row < rows; row += block_count() * WAVES) {
-        const u32 h = row % heads, t = row / heads % p.queries, b = row / heads / p.queries;
-        const u32 end = p.keys_seen(t, p.length(b)), kv_head = h / p.group;
-        const T* q = p.q.at<const T>(b, t, h);
-        const auto score = [&](u32 key) {
-            const T* k = p.k.at<const T>(b, key, kv_head);
-            f32 sum = 0;
-            for (u32 at = 0; at < p.head_len; ++at)
-                sum = mul_add(to_f32(q[at]), to_f32(k[at]), sum);
-            return sum * p.scale_log2;
-        };
+LF_DEVICE void attend_plainly(const Params& p, u32 b, u32 t, u32 h) {
+    constexpr u32 COLUMNS = 4;
+    const u32 end = p.keys_seen(t, p.length(b)), kv_head = h / p.group;
+    const T* q = p.q.at<const T>(b, t, h);
+    const auto score = [&](u32 key) {
+        const T* k = p.k.at<const T>(b, key, kv_head);
+        f32 sum = 0;
+        for (u32 at = 0; at < p.head_len; ++at) sum = mul_add(to_f32(q[at]), to_f32(k[at]), sum);
+        return sum * p.scale_log2;
+    };
 
-        for (u32 first = 0; first < p.head_len; first += COLUMNS * WAVE) {
-            const auto column = [&](u32 at) { return first + at * WAVE + lane_index(); };
-            f32 peak = NO_PEAK, total = 0, sums[COLUMNS] = {};
-            for (u32 start = 0; start < end; start += WAVE) {
-                const u32 count = smaller(WAVE, end - start);
-                const f32 own =
-                    lane_index() < count ? score(start + lane_index()) : negative_infinity();
-                const f32 next = max_number(peak, wave_max(own));
-                const f32 decay = fast_exp2(peak - next), weight = fast_exp2(own - next);
-                f32 added[COLUMNS] = {};
-                for (u32 key = 0; key < count; ++key) {
-                    const T* v = p.v.at<const T>(b, start + key, kv_head);
-                    const f32 its_weight = broadcast(weight, key);
-                    LF_UNROLL
-                    for (u32 at = 0; at < COLUMNS; ++at) {
-                        if (column(at) < p.head_len)
-                            added[at] += its_weight * to_f32(v[column(at)]);
-                    }
-                }
+    for (u32 first = 0; first < p.head_len; first += COLUMNS * WAVE) {
+        const auto column = [&](u32 at) { return first + at * WAVE + lane_index(); };
+        f32 peak = NO_PEAK, total = 0, sums[COLUMNS] = {};
+        for (u32 start = 0; start < end; start += WAVE) {
+            const u32 count = smaller(WAVE, end - start);
+            const f32 own =
+                lane_index() < count ? score(start + lane_index()) : negative_infinity();
+            const f32 next = max_number(peak, wave_max(own));
+            const f32 decay = fast_exp2(peak - next), weight = fast_exp2(own - next);
+            f32 added[COLUMNS] = {};
+            for (u32 key = 0; key < count; ++key) {
+                const T* v = p.v.at<const T>(b, start + key, kv_head);
+                const f32 its_weight = broadcast(weight, key);
                 LF_UNROLL
-                for (u32 at = 0; at < COLUMNS; ++at) sums[at] = mul_add(sums[at], decay, added[at]);
-                total = mul_add(total, decay, wave_sum(weight));
-                peak = next;
+                for (u32 at = 0; at < COLUMNS; ++at) {
+                    if (column(at) < p.head_len) added[at] += its_weight * to_f32(v[column(at)]);
+                }
             }
-            T* out = p.out.at<T>(b, t, h);
             LF_UNROLL
-            for (u32 at = 0; at < COLUMNS; ++at) {
-                if (column(at) < p.head_len)
-                    out[column(at)] = from_f32<T>(sums[at] * inverse(total));
-            }
-            if (p.lse.is_present() && column(0) == 0)
-                *p.lse.at<f32>(b, t, h) = log_sum_exp(peak, total);
+            for (u32 at = 0; at < COLUMNS; ++at) sums[at] = mul_add(sums[at], decay, added[at]);
+            total = mul_add(total, decay, wave_sum(weight));
+            peak = next;
         }
+        T* out = p.out.at<T>(b, t, h);
+        LF_UNROLL
+        for (u32 at = 0; at < COLUMNS; ++at) {
+            if (column(at) < p.head_len) out[column(at)] = from_f32<T>(sums[at] * inverse(total));
+        }
+        if (p.lse.is_present() && column(0) == 0)
+            *p.lse.at<f32>(b, t, h) = log_sum_exp(peak, total);
     }
+}
+
+template <class T>
+LF_DEVICE void baseline(const Params& p) {
+    constexpr u32 WAVES = 128 / WAVE;
+    const u32 heads = p.heads(), rows = p.batch * p.queries * heads;
+    for (u32 row = block_index() * WAVES + wave_index(); row < rows; row += block_count() * WAVES)
+        attend_plainly<T>(p, row / heads / p.queries, row / heads % p.queries, row % heads);
 }
 
 }  // namespace lf::attention

@@ -9,15 +9,21 @@
 
 namespace lf::attention {
 
-// What the gradients of a query's scores need.
-struct alignas(8) Summary {
-    f32 lse_log2;
+// What the gradients of the scores need, for a run of one head's queries.
+struct alignas(16) Summaries {
+    static constexpr u32 QUERIES = 64;
+    f32 lse_log2[QUERIES];
     // The weighted mean of the weights' gradients, which is grad_out times out.
-    f32 mean;
+    f32 mean[QUERIES];
+
+    LF_DEVICE void set(u32 at, f32 its_lse_log2, f32 its_mean) {
+        lse_log2[at] = its_lse_log2;
+        mean[at] = its_mean;
+    }
 };
 
-// Each head's summaries are padded to a multiple of this, with zeros.
-constexpr u32 SUMMARY_UNIT = 64;
+// A query that sees no key has an lse of -inf. With a number instead, its weights are zeros.
+LF_DEVICE f32 as_power_of_two(f32 lse) { return lse == negative_infinity() ? 0 : lse * LOG2_E; }
 
 // The host's struct documents the fields.
 struct BackwardParams : Params {
@@ -25,11 +31,13 @@ struct BackwardParams : Params {
     Heads grad_q;
     Heads grad_k;
     Heads grad_v;
-    Summary* summaries;
+    Summaries* summaries;
     f32 scale;
 
-    LF_DEVICE Summary* summaries_of(u32 sequence, u32 head) const {
-        return summaries + (u64(sequence) * heads() + head) * round_up(queries, SUMMARY_UNIT);
+    // Those that a query is among.
+    LF_DEVICE Summaries* summaries_of(u32 sequence, u32 head, u32 query) const {
+        const u32 runs = divide_up(queries, Summaries::QUERIES);
+        return summaries + (u64(sequence) * heads() + head) * runs + query / Summaries::QUERIES;
     }
 
     // The first query that sees a key.
@@ -124,9 +132,10 @@ LF_DEVICE void summarise(const BackwardParams& p, Place place) {
         f32 mean = 0;
         for (u32 at = lane_index(); at < p.head_len; at += WAVE)
             mean = mul_add(to_f32(out[at]), to_f32(grad[at]), mean);
-        const Summary summary = {*p.lse.at<f32>(place.sequence, token, place.head) * LOG2_E,
-                                 wave_sum(mean)};
-        if (lane_index() == 0) p.summaries_of(place.sequence, place.head)[token] = summary;
+        mean = wave_sum(mean);
+        const f32 lse_log2 = as_power_of_two(*p.lse.at<f32>(place.sequence, token, place.head));
+        Summaries* summaries = p.summaries_of(place.sequence, place.head, token);
+        if (lane_index() == 0) summaries->set(token % Summaries::QUERIES, lse_log2, mean);
     }
 }
 
@@ -181,9 +190,10 @@ LF_DEVICE void baseline_backward(const BackwardParams& p) {
                 const u32 key = keys.first + (OF_KEYS ? own_row(i) : own_token(j));
                 f32 weight = 0, grad_score = 0;
                 if (query < p.queries && key < p.keys_seen(query, p.keys)) {
-                    const Summary summary = p.summaries_of(own.sequence, queries.head)[query];
-                    weight = fast_exp2(mul_add(scores[i][j], p.scale_log2, -summary.lse_log2));
-                    grad_score = weight * (grad_weights[i][j] - summary.mean);
+                    const Summaries* all = p.summaries_of(own.sequence, queries.head, query);
+                    const u32 place = query % Summaries::QUERIES;
+                    weight = fast_exp2(mul_add(scores[i][j], p.scale_log2, -all->lse_log2[place]));
+                    grad_score = weight * (grad_weights[i][j] - all->mean[place]);
                 }
                 weights.at[own_row(i)][own_token(j)] = weight;
                 grad_scores.at[own_row(i)][own_token(j)] = grad_score;

@@ -1,6 +1,6 @@
 //! How `attention_backward` is launched: first for the queries, and then for the keys.
 
-use super::{COMMON, Params, THREADS};
+use super::{COMMON, Params, Pass, THREADS};
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
@@ -56,29 +56,18 @@ impl BackwardParams {
         Self { forward, grads, summaries: operands.scratch.address, scale: problem.scale }
     }
 
-    /// Launches a kernel for the queries and one for the keys, whose blocks take so many tokens.
+    /// Launches the first pass for the queries, and the second for the keys.
     ///
     /// # Safety
     ///
     /// These must be the problem's parameters, and suit the kernels.
-    pub(super) unsafe fn launch(
-        &self,
-        problem: &Problem,
-        launcher: &Launcher<'_>,
-        [for_queries, for_keys]: [(&'static Kernel, usize); 2],
-    ) -> Result<()> {
-        let launch = |(kernel, per_block), heads: usize, tokens: usize| {
-            let blocks = problem.batch * heads * tokens.div_ceil(per_block);
-            let from =
-                |first_block| Self { forward: Params { first_block, ..self.forward }, ..*self };
+    pub(super) unsafe fn launch(&self, launcher: &Launcher<'_>, passes: [Pass; 2]) -> Result<()> {
+        let wants_keys = self.grads.k.is_present() || self.grads.v.is_present();
+        passes[..1 + usize::from(wants_keys)].iter().try_for_each(|pass| {
+            let from = |first| Self { forward: pass.params(self.forward, first), ..*self };
             // SAFETY: the caller's promises are passed on.
-            unsafe { launcher.launch_rows(kernel, blocks, from) }
-        };
-        launch(for_queries, problem.heads(), problem.queries)?;
-        match self.grads.k.is_present() || self.grads.v.is_present() {
-            true => launch(for_keys, problem.kv_heads, problem.keys),
-            false => Ok(()),
-        }
+            unsafe { launcher.launch_rows(pass.kernel, pass.blocks, from) }
+        })
     }
 }
 
@@ -92,8 +81,10 @@ pub(super) unsafe fn baseline(
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let kernels = [&QUERY_KERNELS, &KEY_KERNELS]
-        .map(|it| (Kernel::for_dtype(it, problem.dtype), PLAIN_TOKENS));
+    let passes = [
+        Pass::over_queries(problem, &QUERY_KERNELS, PLAIN_TOKENS),
+        Pass::over_keys(problem, &KEY_KERNELS, PLAIN_TOKENS),
+    ];
     // SAFETY: the operands are valid for the problem.
-    unsafe { BackwardParams::new(problem, operands).launch(problem, launcher, kernels) }
+    unsafe { BackwardParams::new(problem, operands).launch(launcher, passes) }
 }

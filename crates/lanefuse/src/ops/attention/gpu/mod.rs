@@ -2,6 +2,7 @@
 
 pub(super) mod backward;
 pub(super) mod decode;
+pub(super) mod strips;
 
 use super::{Problem, Tensors};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
@@ -95,6 +96,50 @@ impl Params {
     fn is_aligned(&self) -> bool {
         let Tensors { q, k, v, .. } = &self.tensors;
         [q, k, v].iter().all(|it| it.is_aligned(VECTOR_BYTES))
+    }
+}
+
+/// A launch whose blocks each take a tile of one head's tokens, and go through that head's others.
+struct Pass {
+    kernel: &'static Kernel,
+    blocks: usize,
+    section_heads: usize,
+}
+
+impl Pass {
+    /// What the blocks of a section go through. With their own tokens, a large GPU's cache holds it.
+    const SECTION_BYTES: usize = 12 << 20;
+
+    fn over_queries(problem: &Problem, family: &'static [Kernel], tile: usize) -> Self {
+        let (tiles, others) = (problem.queries.div_ceil(tile), problem.keys / problem.group.max(1));
+        Self::new(problem, family, [problem.heads(), tiles, others])
+    }
+
+    fn over_keys(problem: &Problem, family: &'static [Kernel], tile: usize) -> Self {
+        Self::new(
+            problem,
+            family,
+            [problem.kv_heads, problem.keys.div_ceil(tile), problem.group_rows()],
+        )
+    }
+
+    fn new(
+        problem: &Problem,
+        family: &'static [Kernel],
+        [heads, tiles, others]: [usize; 3],
+    ) -> Self {
+        let heads = problem.batch * heads;
+        let bytes = heads * 2 * others * problem.head_len * problem.dtype.size();
+        let section_heads = heads.div_ceil(bytes.div_ceil(Self::SECTION_BYTES).max(1));
+        Self {
+            kernel: Kernel::for_dtype(family, problem.dtype),
+            blocks: heads * tiles,
+            section_heads,
+        }
+    }
+
+    fn params(&self, params: Params, first_block: u32) -> Params {
+        Params { first_block, section_heads: self.section_heads as u32, ..params }
     }
 }
 

@@ -47,6 +47,8 @@ pub struct Case {
     pub(crate) avoidable: Option<usize>,
     /// The bytes that the floor counts as read and as written, if not those of whole tensors.
     pub(crate) traffic: Option<[usize; 2]>,
+    /// The multiplications and additions in its matrix products, which a GPU's floor counts too.
+    pub(crate) operations: usize,
     /// Whether it is timed with each output in the place of the first input that it may replace.
     pub(crate) is_in_place: bool,
     /// Whether equal calls must give equal bits.
@@ -70,6 +72,7 @@ impl Case {
             omitted: None,
             avoidable: None,
             traffic: None,
+            operations: 0,
             is_in_place: false,
             is_repeatable: true,
         }
@@ -136,6 +139,11 @@ impl Case {
     /// For an op that touches only a part of its tensors.
     pub(crate) fn moving(self, read: usize, written: usize) -> Self {
         Self { traffic: Some([read, written]), ..self }
+    }
+
+    /// For products of 16-bit values.
+    pub(crate) fn multiplying(self, operations: usize) -> Self {
+        Self { operations, ..self }
     }
 
     pub(crate) fn in_place(self) -> Self {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::Patches;
+use super::{Patches, compute};
 use crate::backend::DeviceInfo;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
@@ -12,6 +12,7 @@ use crate::ops::common::cpu::product::{
     Block, MAX_TILE_COLUMNS, TILE_ROWS, multiply_tile, tile_columns,
 };
 use crate::ops::matmul::Problem;
+use crate::ops::matmul::backward::bias_scratch;
 use crate::ops::matmul::product::Product;
 use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd};
 use crate::tensor::{Scratch, ScratchSize};
@@ -46,16 +47,14 @@ const SUMS_LEN: usize = ROWS * (COLUMNS + SKEW);
 const LEFT_LEN: usize = ROWS * (DEPTH + SKEW);
 const ROOM_LEN: usize = (SUMS_LEN + LEFT_LEN + DEPTH * BAND).next_multiple_of(MAX_LANES);
 
-pub(super) fn scratch(_: &Problem, device: &DeviceInfo) -> ScratchSize {
+pub(super) fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
     ScratchSize::bytes(device.units * ROOM_LEN * size_of::<f32>())
+        .max(bias_scratch(problem, device))
 }
 
 unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Patch>) {
-    let work = problem.work(operands);
-    for product in work.products.iter().chain([&work.row_sum]).flatten() {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { run(problem, operands, product, &entry) };
-    }
+    // SAFETY: the caller's promises are passed on.
+    unsafe { compute(problem, operands, |product| run(problem, operands, product, &entry)) }
 }
 
 /// For another variant, whose scratch is ours.
@@ -125,9 +124,6 @@ impl Patch {
         let a = &self.product.a;
         // SAFETY: the caller vouches for the ranges and the room.
         unsafe {
-            if !a.rows.is_present() {
-                return std::slice::from_raw_parts_mut(to, DEPTH).fill(1.0);
-            }
             if !a.is_transposed() {
                 for (line, row) in rows.clone().enumerate() {
                     let from = a.rows.start::<T>(row).add(slab.start);

@@ -2,7 +2,7 @@
 
 use gemm_common::Parallelism;
 
-use super::{Patches, blocked};
+use super::{Patches, blocked, compute};
 use crate::backend::cpu::{Level, pool};
 use crate::backend::store::Fingerprint;
 use crate::dispatch::{Operands, Variant};
@@ -25,20 +25,17 @@ pub(crate) const GEMM: Variant<Problem> = Variant::cpu(
 .with_scratch(blocked::scratch);
 
 unsafe fn launch(problem: &Problem, operands: &Operands) {
-    let work = problem.work(operands);
     // SAFETY: the caller vouches for the operands, and each task has its own patch.
     unsafe {
-        for product in work.products.iter().flatten() {
-            match product.strides(DType::F32).filter(|_| product.depth > 0) {
-                Some(strides) => {
-                    let patches = Patches::new(product, PATCH, UNIT);
-                    let task = |task, _| multiply(product, strides, &patches, task);
-                    pool::for_each(patches.count(), &task);
-                }
-                None => blocked::run_portably(problem, operands, product),
+        compute(problem, operands, |product| match product.strides(DType::F32) {
+            Some(strides) if product.depth > 0 => {
+                let patches = Patches::new(product, PATCH, UNIT);
+                pool::for_each(patches.count(), &|task, _| {
+                    multiply(product, strides, &patches, task)
+                });
             }
-        }
-        work.row_sum.inspect(|sum| blocked::run_portably(problem, operands, sum));
+            _ => blocked::run_portably(problem, operands, product),
+        });
     }
 }
 

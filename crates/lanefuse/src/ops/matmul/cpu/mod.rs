@@ -7,6 +7,16 @@ pub(super) mod gemm;
 use std::ops::Range;
 
 use super::product::Product;
+use super::{Problem, backward};
+use crate::dispatch::Operands;
+
+/// A whole call, with this way to multiply. The operands must be valid for the problem.
+unsafe fn compute(problem: &Problem, operands: &Operands, multiply: impl Fn(&Product)) {
+    problem.products(operands).for_each(|product| multiply(&product));
+    // SAFETY: the caller's promises are passed on.
+    let summed = unsafe { backward::sum_bias(problem, operands, None) };
+    summed.expect("the sum is valid, and a CPU's variants of it accept everything");
+}
 
 /// How a product's output is cut into tasks.
 #[derive(Clone, Copy)]

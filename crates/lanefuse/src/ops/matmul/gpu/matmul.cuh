@@ -47,9 +47,7 @@ struct alignas(16) Slab {
             const u32 k = start + step, line = first + place;
             f32 value = 0;
             if (k < depth && line < end)
-                value = !tensor.is_present()
-                            ? 1
-                            : to_f32(tensor.start<const T>(is_deep ? line : k)[is_deep ? k : line]);
+                value = to_f32(tensor.start<const T>(is_deep ? line : k)[is_deep ? k : line]);
             at[step][place] = value;
         }
     }

@@ -1,0 +1,115 @@
+//! How `attention` and its gradients are launched on the matrix units.
+
+use super::backward::{self, BackwardParams, KEY_KERNELS, QUERY_KERNELS};
+use super::{BASELINE_KERNELS, COMMON, Params, Pass, SHORT_HEAD, has_regular_heads};
+use crate::backend::gpu::{self, Kernel, Launcher, Source};
+use crate::dispatch::{Operands, Variant};
+use crate::error::Result;
+use crate::layout::DType;
+use crate::ops::attention::Problem;
+use crate::ops::common::gpu::{self as common, TILE_BYTES, TILE_SIDE, VECTOR_BYTES};
+
+/// What the summaries add to two stages of tiles, which are aligned to 1 KiB.
+const SUMMARY_ROOM: u32 = 2 << 10;
+
+static SOURCE: Source = Source {
+    name: "attention_strips.cuh",
+    text: include_str!("strips.cuh"),
+    includes: &[&COMMON, &common::STRIPS],
+};
+static BACKWARD_SOURCE: Source = Source {
+    name: "attention_strips_backward.cuh",
+    text: include_str!("strips_backward.cuh"),
+    includes: &[&SOURCE, &backward::SOURCE],
+};
+
+/// For heads of one tile's width and of two.
+type Families = [[Kernel; 2]; 2];
+
+/// A block has `tiles` tiles for each 64 columns of a head, and `more` bytes.
+const fn families<P: gpu::Params>(
+    source: &'static Source,
+    function: &'static str,
+    [tiles, more]: [u32; 2],
+    short_blocks_per_unit: u32,
+) -> Families {
+    let short = Kernel::on_matrix_units::<P>(source, function, tiles * TILE_BYTES + more);
+    let long = Kernel::on_matrix_units::<P>(source, function, 2 * tiles * TILE_BYTES + more);
+    [
+        short
+            .arguments("1")
+            .blocks_per_unit(short_blocks_per_unit)
+            .starting_early()
+            .for_each_16_bit_float(),
+        long.arguments("2").blocks_per_unit(2).starting_early().for_each_16_bit_float(),
+    ]
+}
+
+static FOR_OUT: Families = families::<Params>(&SOURCE, "attention::in_strips", [5, 0], 4);
+static FOR_QUERIES: Families =
+    families::<BackwardParams>(&BACKWARD_SOURCE, "attention::queries_in_strips", [6, 0], 4);
+static FOR_KEYS: Families =
+    families::<BackwardParams>(&BACKWARD_SOURCE, "attention::keys_in_strips", [6, SUMMARY_ROOM], 3);
+
+pub(crate) const FORWARD: Variant<Problem> = Variant::gpu(
+    "strips",
+    "A block takes 64 queries on the matrix units",
+    FOR_OUT.as_flattened(),
+    forward,
+)
+.borrowing(const { &[&BASELINE_KERNELS] })
+.accepting(suits_matrix_units);
+
+pub(crate) const BACKWARD: Variant<Problem> = Variant::gpu(
+    "strips",
+    "A block takes 64 queries on the matrix units, and then one takes 64 keys",
+    FOR_KEYS.as_flattened(),
+    backward,
+)
+.borrowing(const { &[FOR_QUERIES.as_flattened(), &QUERY_KERNELS, &KEY_KERNELS] })
+.accepting(suits_matrix_units)
+.with_scratch(backward::scratch);
+
+fn suits_matrix_units(problem: &Problem) -> Result<(), &'static str> {
+    if problem.dtype == DType::F32 {
+        return Err("f16 or bf16");
+    }
+    // Masks are applied before the scale, and must stay at -inf.
+    if !problem.scale_log2().is_normal() || problem.scale < 0.0 {
+        return Err("a positive scale");
+    }
+    has_regular_heads(problem)
+}
+
+fn family(problem: &Problem, families: &'static Families) -> &'static [Kernel] {
+    &families[usize::from(problem.head_len > SHORT_HEAD)]
+}
+
+unsafe fn forward(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let params = Params::new(problem, operands);
+    let pass = Pass::over_queries(problem, family(problem, &FOR_OUT), TILE_SIDE);
+    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
+    unsafe {
+        match params.is_aligned() && params.tensors.out.is_aligned(VECTOR_BYTES) {
+            true => launcher.launch_rows(pass.kernel, pass.blocks, |it| pass.params(params, it)),
+            false => super::baseline(problem, operands, launcher),
+        }
+    }
+}
+
+unsafe fn backward(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let params = BackwardParams::new(problem, operands);
+    let BackwardParams { forward, grads, .. } = &params;
+    let others = [forward.tensors.out, grads.out, grads.q, grads.k, grads.v];
+    let passes = [
+        Pass::over_queries(problem, family(problem, &FOR_QUERIES), TILE_SIDE),
+        Pass::over_keys(problem, family(problem, &FOR_KEYS), TILE_SIDE),
+    ];
+    // SAFETY: as above.
+    unsafe {
+        match forward.is_aligned() && others.iter().all(|it| it.is_aligned(VECTOR_BYTES)) {
+            true => params.launch(launcher, passes),
+            false => backward::baseline(problem, operands, launcher),
+        }
+    }
+}
