@@ -225,7 +225,9 @@ struct Softmax {
         LF_UNROLL
         for (u32 own = 0; own < Strip::ROWS; ++own) {
             const bool is_sound = zeros[own] == 0 && totals[own] >= 0.5f;
-            if (!is_sound && totals[own] == totals[own]) doubtful |= u64(1) << Strip::row(own);
+            // Padding is often NaN, and then so is every score.
+            const bool is_padding = totals[own] != totals[own] && peaks[own] == NO_PEAK;
+            if (!is_sound && !is_padding) doubtful |= u64(1) << Strip::row(own);
         }
         return doubtful;
     }
