@@ -36,7 +36,7 @@ pub fn run(options: Options) -> Result<()> {
     let kernels = kernels_of(&options.ops)?;
     let (toolchains, not_found) = find_toolchains(options.targets)?;
     if !options.kernels_only {
-        checks::feature_sets()?;
+        checks::build_feature_sets()?;
     }
 
     let mut pack = PackBuilder::default();

@@ -17,19 +17,25 @@ pub fn docs() -> Result<()> {
     command("cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()
 }
 
-/// The libraries are linted as their users get them, and built with `internals` under the command line.
-pub fn feature_sets() -> Result<()> {
-    for features in FEATURE_SETS.into_iter().chain([WITH_FOREIGN_CUDARC]) {
-        let library = format!("--package lanefuse --no-default-features --features={features}");
-        command(&format!("cargo clippy {library} -- -D warnings")).run()?;
-    }
+/// The libraries are linted as their users get them, and with `internals` under the command line.
+pub fn lint_feature_sets() -> Result<()> {
+    let lint = |package: &str, features: &str| {
+        let choice = format!("--package {package} --no-default-features --features={features}");
+        command(&format!("cargo clippy {choice} -- -D warnings")).run()
+    };
     for features in FEATURE_SETS {
-        let model = format!("--package lanefuse-model --no-default-features --features={features}");
-        command(&format!("cargo clippy {model} -- -D warnings")).run()?;
-        let program = format!("--package lanefuse-cli --no-default-features --features={features}");
-        command(&format!("cargo build {program}")).run()?;
+        lint("lanefuse-model", features)?;
+        lint("lanefuse-cli", features)?;
     }
-    Ok(())
+    lint("lanefuse", WITH_FOREIGN_CUDARC)?;
+    lint("lanefuse-cli", "nvtx")
+}
+
+pub fn build_feature_sets() -> Result<()> {
+    FEATURE_SETS.into_iter().try_for_each(|features| {
+        let choice = format!("--package lanefuse-cli --no-default-features --features={features}");
+        command(&format!("cargo build {choice}")).run()
+    })
 }
 
 pub fn package() -> Result<()> {

@@ -14,7 +14,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-pub use cargo::feature_sets;
+pub use cargo::build_feature_sets;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -53,7 +53,7 @@ enum Check {
     Simulated,
     /// A kernel pack runs without a compiler, and a truncated one does not run
     Pack,
-    /// Each feature set builds without a warning
+    /// clippy has no warning for any feature set
     Features,
     /// The crates can be packaged
     Package,
@@ -76,7 +76,7 @@ impl Check {
             Self::HipCode => machine_code::hip(),
             Self::Simulated => suites::on_simulator(),
             Self::Pack => pack::check(),
-            Self::Features => cargo::feature_sets(),
+            Self::Features => cargo::lint_feature_sets(),
             Self::Package => cargo::package(),
         }
     }
