@@ -70,4 +70,12 @@ LF_LOAD(load_once, ".nc")
 LF_LOAD(load_once_awaited, "")
 #undef LF_LOAD
 
+// Stores to aligned global memory in one access. The compiler splits a plain assignment into words
+// where another branch stores some of them too.
+LF_DEVICE void store_whole(Bytes16* at, const Bytes16& vector) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(at), "r"(vector.words[0]),
+                 "r"(vector.words[1]), "r"(vector.words[2]), "r"(vector.words[3])
+                 : "memory");
+}
+
 }  // namespace lf

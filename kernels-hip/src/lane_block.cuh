@@ -66,4 +66,11 @@ LF_DEVICE Bytes16 load_once(const Bytes16* at) {
 
 LF_DEVICE Bytes16 load_once_awaited(const Bytes16* at) { return load_once(at); }
 
+// Stores to aligned global memory in one access.
+LF_DEVICE void store_whole(Bytes16* at, const Bytes16& vector) {
+    using Words = u32 __attribute__((ext_vector_type(4), may_alias));
+    using GlobalWords = Words __attribute__((address_space(1)));
+    *(GlobalWords*)at = Words{vector.words[0], vector.words[1], vector.words[2], vector.words[3]};
+}
+
 }  // namespace lf
