@@ -156,8 +156,7 @@ impl Checked for AdamWOp {
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         // A CPU is as far beyond its caches with an eighth.
         let len = if device.level.is_some() { GPT2.0 / 8 } else { GPT2.0 };
-        let types = [(F32, None), (F32, Some(BF16)), (BF16, Some(BF16))];
-        types.map(|(grads, working)| Recipe::new(len, grads, working).timed()).into()
+        [None, Some(BF16)].map(|working| Recipe::new(len, F32, working).timed()).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

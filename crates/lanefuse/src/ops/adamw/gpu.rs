@@ -26,7 +26,7 @@ const fn kernel(function: &'static str, threads: u32) -> Kernel {
 static BEGIN_KERNEL: [Kernel; 1] = [kernel("adamw::begin", 64)];
 static BORROWED: [&[Kernel]; 1] = [&BEGIN_KERNEL];
 static VECTOR_KERNELS: [Kernel; 3] =
-    kernel("adamw::update", THREADS).arguments("4").blocks_per_unit(4).for_each_float();
+    kernel("adamw::update", THREADS).arguments("4").blocks_per_unit(5).for_each_float();
 static BASELINE_KERNELS: [Kernel; 3] =
     kernel("adamw::update", THREADS).arguments("1").for_each_float();
 
@@ -45,6 +45,7 @@ pub(super) const BASELINE: Variant<Problem> =
 struct Params {
     call: Call,
     factors: usize,
+    first_block: u32,
     /// Packs are counted from this many elements before the first, where the weights are aligned.
     lead: u32,
     is_working_f16: u32,
@@ -81,13 +82,15 @@ unsafe fn launch(
     let params = Params {
         call,
         factors: operands.scratch.address,
+        first_block: 0,
         lead: lead as u32,
         is_working_f16: (problem.working_type == Some(DType::F16)).into(),
     };
+    let kernel = Kernel::for_dtype(family, problem.grad_type);
     let blocks = (lead + call.len).div_ceil(per_thread * THREADS as usize);
     // SAFETY: the kernels stay within the validated operands and the scratch, for any table.
     unsafe {
         launcher.launch(&BEGIN_KERNEL[0], 1, &params)?;
-        launcher.launch(Kernel::for_dtype(family, problem.grad_type), blocks, &params)
+        launcher.launch_rows(kernel, blocks, |first_block| Params { first_block, ..params })
     }
 }

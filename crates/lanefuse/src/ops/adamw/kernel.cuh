@@ -77,6 +77,7 @@ static_assert(sizeof(Factors) == 32, "the host reserves this much");
 struct Params {
     Call call;
     Factors* factors;
+    u32 first_block;
     u32 lead;
     u32 is_working_f16;
 };
@@ -120,25 +121,29 @@ LF_DEVICE void find_decays(const Segments& segments, i64 index, const Extent& ex
 }
 
 template <class W, u32 N>
-LF_DEVICE void write_working(const Call& call, u64 step, const Extent& extent,
+LF_DEVICE void write_working(const Call& call, const Draws& draws, const Extent& extent,
                              const f32 (&params)[N]) {
-    const Noise noise = {call.seed, step};
-    const Pack<W, N> rounded = call.is_stochastic
-                                   ? noise.round<W>(call.offset + extent.start, params)
-                                   : Pack<W, N>::of(params);
+    const auto rounded = call.is_stochastic ? draws.round<W>(params) : Pack<W, N>::of(params);
     rounded.store(call.working.updated, extent);
 }
 
 template <class T, u32 N>
-LF_DEVICE void update_pack(const Params& p, const Extent& extent) {
+LF_DEVICE void update(const Params& p) {
     using Master = Pack<f32, N>;
     const Call& call = p.call;
+    const u64 pack = u64(p.first_block + block_index()) * THREADS + thread_index();
+    const Extent extent = extent_of<N>(pack, p.lead, call.len);
+    await_earlier_launches();
+    if (extent.begin >= extent.end) return;
     const auto grads = Pack<T, N>::load(call.grads, extent);
     Master params = Master::load(call.params.old, extent);
     Master m = Master::load(call.m.old, extent), v = Master::load(call.v.old, extent);
     const Factors factors = *p.factors;
+    const u64 index = call.offset + extent.start;
     f32 decays[N] = {};
-    find_decays(call.segments, call.offset + extent.start, extent, decays);
+    find_decays(call.segments, index, extent, decays);
+    const Draws draws =
+        call.is_stochastic ? Noise{call.seed, factors.step}.draw<N>(index) : Draws{};
 
     if (factors.step != 0) {
         const auto times = [](f32 a, f32 b) { return rounded_product(a, b); };
@@ -155,9 +160,9 @@ LF_DEVICE void update_pack(const Params& p, const Extent& extent) {
         }
         params = Master::of(new_params), m = Master::of(new_m), v = Master::of(new_v);
         if (call.working.updated != nullptr && p.is_working_f16) {
-            write_working<f16>(call, factors.step, extent, new_params);
+            write_working<f16>(call, draws, extent, new_params);
         } else if (call.working.updated != nullptr) {
-            write_working<bf16>(call, factors.step, extent, new_params);
+            write_working<bf16>(call, draws, extent, new_params);
         }
     } else if (call.working.updated != nullptr) {
         Pack<bf16, N>::load(call.working.old, extent).store(call.working.updated, extent);
@@ -165,17 +170,6 @@ LF_DEVICE void update_pack(const Params& p, const Extent& extent) {
     params.store(call.params.updated, extent);
     m.store(call.m.updated, extent);
     v.store(call.v.updated, extent);
-}
-
-template <class T, u32 N>
-LF_DEVICE void update(const Params& p) {
-    await_earlier_launches();
-    const u64 packs = divide_up<u64>(p.lead + p.call.len, N);
-    u64 pack = u64(block_index()) * THREADS + thread_index();
-    LF_NO_UNROLL
-    for (; pack < packs; pack += block_count() * THREADS) {
-        update_pack<T, N>(p, extent_of<N>(pack, p.lead, p.call.len));
-    }
 }
 
 }  // namespace lf::adamw

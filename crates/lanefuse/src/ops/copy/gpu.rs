@@ -10,6 +10,8 @@ use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 
 /// As in the kernels.
 const THREADS: u32 = 256;
+/// A thread that only stores ends so soon that starting blocks would bound a fill.
+const FILLED_PACKS: u32 = 4;
 
 static SOURCE: Source = Source {
     name: "copy.cuh",
@@ -21,10 +23,11 @@ static SOURCE: Source = Source {
 const fn family(in_vectors: &'static str) -> [Kernel; 4] {
     const fn kernel(function: &'static str, in_vectors: &'static str) -> Kernel {
         let kernel = Kernel::new::<Params>(&SOURCE, function, THREADS).arguments(in_vectors);
-        kernel.starting_early()
+        kernel.blocks_per_unit(8).starting_early()
     }
     let [f32, f16, bf16] = kernel("copy::floats", in_vectors).for_each_float();
-    [f32, f16, bf16, kernel("copy::bits", in_vectors)]
+    // A thread may hold twice the bytes of `f32`, which takes more registers.
+    [f32.blocks_per_unit(6), f16, bf16, kernel("copy::bits", in_vectors)]
 }
 
 static VECTOR_KERNELS: [Kernel; 4] = family("true");
@@ -41,6 +44,11 @@ pub(super) const BASELINE: Variant<Problem> =
 struct Params {
     call: Call,
     packs_per_row: usize,
+    /// In a lone row, the spans of a block's packs that end within it.
+    whole_spans: u32,
+    first_block: u32,
+    /// One, unless the elements are bits.
+    packs_per_thread: u32,
     /// Packs are counted from this many elements before a row's first, where a lone row is aligned.
     lead: u32,
     y_size: u32,
@@ -69,15 +77,20 @@ unsafe fn launch<const IN_VECTORS: bool>(
     };
     let lead =
         if call.rows == 1 { flat::lead(call.y.address(0), y_type.size()) % width } else { 0 };
+    let packs_per_thread = if IN_VECTORS && !call.x.is_present() { FILLED_PACKS } else { 1 };
+    let whole_spans = (lead + call.columns) / (width * THREADS as usize);
     let params = Params {
         call,
         packs_per_row: (lead + call.columns).div_ceil(width),
+        whole_spans: if call.rows == 1 { whole_spans as u32 } else { 0 },
+        first_block: 0,
+        packs_per_thread,
         lead: lead as u32,
         y_size: y_type.size() as u32,
         y_type: DType::FLOATS.iter().position(|&it| it == y_type).unwrap_or(0) as u32,
     };
     let kernel = family.iter().find(|it| may_launch(problem, it)).expect("the family is whole");
-    let blocks = (call.rows * params.packs_per_row).div_ceil(THREADS as usize);
+    let blocks = (call.rows * params.packs_per_row).div_ceil((THREADS * packs_per_thread) as usize);
     // SAFETY: the packs stay within the validated operands.
-    unsafe { launcher.launch(kernel, blocks, &params) }
+    unsafe { launcher.launch_rows(kernel, blocks, |first_block| Params { first_block, ..params }) }
 }

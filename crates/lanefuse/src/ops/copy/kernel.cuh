@@ -27,20 +27,33 @@ struct Call {
 struct Params {
     Call call;
     u64 packs_per_row;
+    u32 whole_spans;
+    u32 first_block;
+    u32 packs_per_thread;
     u32 lead;
     u32 y_size;
     FloatType y_type;
 };
 
-// Calls `work(row, extent)` for this thread's packs of N columns.
-template <u32 N, class Work>
-LF_DEVICE void for_each_pack(const Params& p, Work work) {
-    u64 pack = u64(block_index()) * THREADS + thread_index();
-    LF_NO_UNROLL
-    for (; pack < p.call.rows * p.packs_per_row; pack += block_count() * THREADS) {
-        const u32 row = p.call.rows == 1 ? 0 : pack / p.packs_per_row;
-        work(row, extent_of<N>(pack - row * p.packs_per_row, p.lead, p.call.columns));
+// Some columns of a row of each tensor, and the index of that row's first element.
+struct Place {
+    const u8* x;
+    u8* y;
+    u64 row_index;
+    Extent extent;
+};
+
+// This thread's N columns in a span of THREADS packs. Beyond the end, the extent is empty.
+template <u32 N>
+LF_DEVICE Place place_in(const Params& p, u32 span) {
+    const Call& call = p.call;
+    const u64 pack = u64(span) * THREADS + thread_index();
+    if (span > 0 && span < p.whole_spans) {
+        return {call.x.address, call.y.address, 0, {i64(pack * N - p.lead), 0, N}};
     }
+    const u32 row = smaller(pack / p.packs_per_row, call.rows - 1);
+    return {call.x.start<u8>(row), call.y.start<u8>(row), row * call.columns,
+            extent_of<N>(pack - row * p.packs_per_row, p.lead, call.columns)};
 }
 
 // E is the unsigned type of the elements' size.
@@ -49,16 +62,19 @@ LF_DEVICE void write_bits(const Params& p) {
     constexpr u32 N = IN_VECTORS ? PER_VECTOR<E> : 1;
     const Call& call = p.call;
     const bool is_fill = !call.x.is_present();
-    for_each_pack<N>(p, [&](u32 row, const Extent& extent) {
-        E* to = call.y.start<E>(row) + extent.start;
-        const E* from = is_fill ? to : call.x.start<const E>(row) + extent.start;
+    const u32 first_span = (p.first_block + block_index()) * p.packs_per_thread;
+    LF_NO_UNROLL
+    for (u32 span = 0; span < p.packs_per_thread; ++span) {
+        const auto [x_row, y_row, row_index, extent] = place_in<N>(p, first_span + span);
+        E* to = reinterpret_cast<E*>(y_row) + extent.start;
+        const E* from = is_fill ? to : reinterpret_cast<const E*>(x_row) + extent.start;
         if (IN_VECTORS && extent.end - extent.begin == N && is_vector_aligned(to) &&
             is_vector_aligned(from)) {
             const u32 low = call.pattern, high = call.pattern >> 32;
             Bytes16 vector = {{low, high, low, high}};
             if (!is_fill) vector = *reinterpret_cast<const Bytes16*>(from);
-            *reinterpret_cast<Bytes16*>(to) = vector;
-            return;
+            store_whole(reinterpret_cast<Bytes16*>(to), vector);
+            continue;
         }
         // All loads come before any store, or each would wait for the one before.
         E elements[N];
@@ -70,7 +86,7 @@ LF_DEVICE void write_bits(const Params& p) {
         for (u32 at = 0; at < N; ++at) {
             if (extent.has(at)) to[at] = elements[at];
         }
-    });
+    }
 }
 
 template <bool IN_VECTORS>
@@ -90,21 +106,22 @@ LF_DEVICE void bits(const Params& p) {
 template <class T, class U, u32 N>
 LF_DEVICE void convert(const Params& p) {
     const Call& call = p.call;
-    for_each_pack<N>(p, [&](u32 row, const Extent& extent) {
-        const auto x = Pack<T, N>::load(call.x.start<const T>(row), extent);
-        const f32 factor = call.factor.get();
-        f32 values[N];
-        LF_UNROLL
-        for (u32 at = 0; at < N; ++at) values[at] = rounded_product(x[at], factor);
-        auto y = Pack<U, N>::of(values);
-        if constexpr (sizeof(U) == 2) {
-            if (call.is_stochastic) {
-                const Noise noise = {call.seed, u64(call.step.get())};
-                y = noise.round<U>(call.offset + row * call.columns + extent.start, values);
-            }
+    const auto [x_row, y_row, row_index, extent] = place_in<N>(p, p.first_block + block_index());
+    const f32 factor = call.factor.get();
+    const auto x = Pack<T, N>::load(x_row, extent);
+    f32 values[N];
+    if constexpr (sizeof(U) == 2) {
+        if (call.is_stochastic) {
+            const Noise noise = {call.seed, u64(call.step.get())};
+            const Draws draws = noise.draw<N>(call.offset + row_index + extent.start);
+            LF_UNROLL
+            for (u32 at = 0; at < N; ++at) values[at] = x[at];
+            return draws.round<U>(values).store(y_row, extent);
         }
-        y.store(call.y.start<U>(row), extent);
-    });
+    }
+    LF_UNROLL
+    for (u32 at = 0; at < N; ++at) values[at] = rounded_product(x[at], factor);
+    Pack<U, N>::of(values).store(y_row, extent);
 }
 
 template <class T, bool IN_VECTORS>

@@ -11,8 +11,8 @@ use crate::tensor::ScratchSize;
 
 /// As in the kernels.
 const THREADS: u32 = 256;
-const PARTIAL_BYTES: usize = 16;
-const BLOCKS_PER_UNIT: usize = 6;
+const PARTIAL_BYTES: usize = 12;
+const BLOCKS_PER_UNIT: usize = 4;
 
 static SOURCE: Source = Source {
     name: "grad_norm.cuh",

@@ -48,8 +48,6 @@ struct Squares {
     }
 };
 
-struct alignas(16) Partial : Squares {};
-
 // The twin of the host's Call.
 struct Call {
     Terms grads;
@@ -58,7 +56,7 @@ struct Call {
     f32* norm;
     f32* factor;
     Squares* sum_squares;
-    Partial* partials;
+    Squares* partials;
     u32 parts;
     f32 max_norm;
 };
@@ -80,7 +78,7 @@ LF_DEVICE void parts(const Params& p) {
     const Readers team = {block_index() * THREADS + thread_index(), p.call.parts * THREADS,
                           p.row_lanes};
     const Squares total = block_total(share_of_terms<Squares, IN_VECTORS>(p.call.grads, 0, team));
-    if (thread_index() == 0) p.call.partials[block_index()] = {total};
+    if (thread_index() == 0) p.call.partials[block_index()] = total;
 }
 
 LF_DEVICE void finish(const Params& p) {
@@ -90,8 +88,7 @@ LF_DEVICE void finish(const Params& p) {
     const Squares prior = call.prior == nullptr ? Squares{} : *call.prior;
     Squares own = {};
     for (u32 part = thread_index(); part < call.parts; part += THREADS) {
-        const Partial partial = call.partials[part];
-        own.merge(partial);
+        own.merge(call.partials[part]);
     }
     own = block_total(own);
     if (thread_index() != 0) return;

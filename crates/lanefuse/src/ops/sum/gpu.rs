@@ -26,7 +26,7 @@ static SOURCE: Source = Source {
 const fn family(in_vectors: &'static str) -> [Kernel; 2] {
     const fn kernel(function: &'static str, in_vectors: &'static str) -> Kernel {
         let kernel = Kernel::new::<Params>(&SOURCE, function, THREADS as u32).arguments(in_vectors);
-        kernel.starting_early()
+        kernel.blocks_per_unit(BLOCKS_PER_UNIT as u32).starting_early()
     }
     [kernel("sum::down_columns", in_vectors), kernel("sum::along_rows", in_vectors)]
 }
@@ -46,8 +46,11 @@ pub(super) const BASELINE: Variant<Problem> =
 #[repr(C)]
 struct Params {
     pass: Pass,
+    first_block: u32,
     /// Along rows, of the threads that share a part. Down columns, of those side by side.
     lanes_log2: u32,
+    /// Down columns, the blocks side by side.
+    tiles: u32,
     /// Along rows, how many of a group's threads share a row.
     row_lanes: u32,
 }
@@ -116,10 +119,11 @@ unsafe fn launch<const IN_VECTORS: bool>(
     let run = |pass: Pass, Shape { lanes, blocks, .. }| {
         let parts = pass.parts as usize;
         let row_lanes = pass.terms.row_lanes(width(&pass), parts * lanes);
-        let params = Params { pass, lanes_log2: lanes.ilog2(), row_lanes };
+        let (lanes_log2, tiles) = (lanes.ilog2(), (blocks / pass.groups as usize) as u32);
+        let params = |first_block| Params { pass, first_block, lanes_log2, tiles, row_lanes };
         let kernel = &family[usize::from(problem.is_along_rows)];
         // SAFETY: a pass stays within the validated operands and the scratch.
-        unsafe { launcher.launch(kernel, blocks * parts, &params) }
+        unsafe { launcher.launch_rows(kernel, blocks * parts, params) }
     };
 
     let whole = Pass::new(problem, operands);

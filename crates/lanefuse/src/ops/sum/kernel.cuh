@@ -40,7 +40,9 @@ struct Pass {
 
 struct Params {
     Pass pass;
+    u32 first_block;
     u32 lanes_log2;
+    u32 tiles;
     u32 row_lanes;
 };
 
@@ -54,87 +56,104 @@ struct Total {
 template <bool IN_VECTORS>
 LF_DEVICE void along_rows(const Params& p) {
     LF_SHARED BlockSum<f32> block_sum;
-    await_earlier_launches();
     const Pass& pass = p.pass;
     const u32 lanes = 1 << p.lanes_log2, lane = thread_index() & (lanes - 1);
-    const u32 out_rows = pass.groups * pass.parts, at_once = THREADS >> p.lanes_log2;
-    for (u32 first = block_index() * at_once; first < out_rows; first += block_count() * at_once) {
-        const u32 out_row = first + (thread_index() >> p.lanes_log2);
-        f32 sum = 0;
-        if (out_row < out_rows) {
-            const Readers team = {out_row % pass.parts * lanes + lane, pass.parts * lanes,
-                                  p.row_lanes};
-            sum = share_of_terms<Total, IN_VECTORS>(pass.terms, pass.offset(out_row), team).sum;
-        }
-        if (lanes == THREADS) {
-            sum = block_sum.total<THREADS>(sum);
-            block_sync();
-        } else {
-            const auto add = [](f32 own, auto other) { return own + other(own); };
-            sum = reduce_run<MAX_RUN>(sum, p.lanes_log2, add);
-        }
-        if (lane == 0 && out_row < out_rows) pass.write(out_row, 0, sum);
+    const u32 out_row = (p.first_block + block_index()) * (THREADS >> p.lanes_log2) +
+                        (thread_index() >> p.lanes_log2);
+    const bool has_terms = out_row < pass.groups * pass.parts;
+    const Readers team = {out_row % pass.parts * lanes + lane, pass.parts * lanes, p.row_lanes};
+    const u64 offset = pass.offset(out_row);
+    await_earlier_launches();
+
+    f32 sum = has_terms ? share_of_terms<Total, IN_VECTORS>(pass.terms, offset, team).sum : 0;
+    if (lanes == THREADS) {
+        sum = block_sum.total<THREADS>(sum);
+    } else {
+        const auto add = [](f32 own, auto other) { return own + other(own); };
+        sum = reduce_run<MAX_RUN>(sum, p.lanes_log2, add);
     }
+    if (lane == 0 && has_terms) pass.write(out_row, 0, sum);
 }
 
 // Adds a pack of each `step`th row from `row` on. Each batch is summed alone first, for accuracy.
 template <class T, u32 N>
 LF_DEVICE void add_rows(f32 (&sums)[N], const Terms& terms, u64 offset, const Extent& extent,
                         u32 row, u32 step) {
+    const Rows& x = terms.x.rows;
+    const u8* first = x.address + offset + extent.start * sizeof(T);
+    const bool has_even_vectors = N > 1 && extent.end == N && x.inner_count == 0 &&
+                                  is_vector_aligned(first) && x.outer_step % sizeof(Bytes16) == 0;
+    LF_NO_UNROLL
     for (; row < u32(terms.rows); row += Terms::LOADS * step) {
-        Pack<T, N> packs[Terms::LOADS] = {};
-        LF_UNROLL
-        for (u32 load = 0; load < Terms::LOADS; ++load) {
-            const u32 own = row + load * step;
-            if (own >= u32(terms.rows)) continue;
-            packs[load] = Pack<T, N>::load(terms.x.rows.start<u8>(own) + offset, extent);
-        }
-        LF_UNROLL
-        for (u32 at = 0; at < N; ++at) {
-            f32 batch = packs[0][at];
+        f32 batch[N] = {};
+        if (has_even_vectors) {
+            Bytes16 loaded[Terms::LOADS] = {};
             LF_UNROLL
-            for (u32 load = 1; load < Terms::LOADS; ++load) batch += packs[load][at];
-            sums[at] += batch;
-        }
-    }
-}
-
-template <class T, u32 N>
-LF_DEVICE void sum_tiles(const Params& p, f32* of_threads) {
-    const Pass& pass = p.pass;
-    const u32 width = N << p.lanes_log2, depth = THREADS >> p.lanes_log2;
-    const u32 lane = thread_index() & ((1 << p.lanes_log2) - 1);
-    const u64 columns = pass.terms.columns, tiles = divide_up<u64>(columns, width);
-    for (u64 piece = block_index(); piece < tiles * pass.groups * pass.parts;
-         piece += block_count()) {
-        const u32 out_row = piece / tiles;
-        const u64 start = (piece - out_row * tiles) * width;
-        const u32 first_row = out_row % pass.parts * depth + (thread_index() >> p.lanes_log2);
-        f32 sums[N] = {};
-        add_rows<T>(sums, pass.terms, pass.offset(out_row),
-                    extent_of<N>(start / N + lane, 0, columns), first_row, pass.parts * depth);
-        reinterpret_cast<Pack<f32, N>*>(of_threads)[thread_index()] = Pack<f32, N>::of(sums);
-        block_sync();
-        for (u32 at = thread_index(); at < width && start + at < columns; at += THREADS) {
-            f32 halves[2] = {};
-            for (u32 row = 0; row < depth; row += 2) {
-                halves[0] += of_threads[row * width + at];
-                halves[1] += depth > 1 ? of_threads[(row + 1) * width + at] : 0;
+            for (u32 load = 0; load < Terms::LOADS; ++load) {
+                const u32 own = row + load * step;
+                const auto* at = reinterpret_cast<const Bytes16*>(first + own * x.outer_step);
+                if (own < u32(terms.rows)) loaded[load] = load_once_awaited(at);
             }
-            pass.write(out_row, start + at, halves[0] + halves[1]);
+            LF_UNROLL
+            for (u32 at = 0; at < Terms::LOADS * N; ++at) {
+                batch[at % N] += element<T>(loaded[at / N], at % N);
+            }
+        } else {
+            const u32 end = smaller<u32>(row + Terms::LOADS * step, terms.rows);
+            LF_NO_UNROLL
+            for (u32 own = row; own < end; own += step) {
+                const auto pack = Pack<T, N>::load(x.start<u8>(own) + offset, extent);
+                LF_UNROLL
+                for (u32 at = 0; at < N; ++at) batch[at] += pack[at];
+            }
         }
-        block_sync();
+        LF_UNROLL
+        for (u32 at = 0; at < N; ++at) sums[at] += batch[at];
     }
 }
 
 template <bool IN_VECTORS>
 LF_DEVICE void down_columns(const Params& p) {
-    LF_SHARED Pack<f32, PER_VECTOR<bf16>> of_threads[THREADS];
+    LF_SHARED Pack<f32, PER_VECTOR<bf16>> room[THREADS];
+    const Pass& pass = p.pass;
+    const u32 block = p.first_block + block_index(), out_row = block / p.tiles;
+    const u32 lanes = 1 << p.lanes_log2, depth = THREADS >> p.lanes_log2;
+    const u64 first_pack = u64(block % p.tiles) * lanes, columns = pass.terms.columns;
+    const u32 first_row = out_row % pass.parts * depth + (thread_index() >> p.lanes_log2);
+    const u64 offset = pass.offset(out_row);
     await_earlier_launches();
-    with_float_type(p.pass.terms.x.type, [&](auto tag) {
+
+    u32 per_pack;
+    with_float_type(pass.terms.x.type, [&](auto tag) {
         using T = decltype(tag);
-        sum_tiles<T, IN_VECTORS ? PER_VECTOR<T> : 1>(p, reinterpret_cast<f32*>(of_threads));
+        constexpr u32 N = IN_VECTORS ? PER_VECTOR<T> : 1;
+        const Extent extent = extent_of<N>(first_pack + (thread_index() & (lanes - 1)), 0, columns);
+        f32 sums[N] = {};
+        if (extent.end > 0)
+            add_rows<T>(sums, pass.terms, offset, extent, first_row, pass.parts * depth);
+        reinterpret_cast<Pack<f32, N>*>(room)[thread_index()] = Pack<f32, N>::of(sums);
+        per_pack = N;
     });
+
+    // The block's rows of sums are folded in halves, until a thread can soon add what is left.
+    constexpr u32 FEW_ROWS = 8;
+    f32* sums = reinterpret_cast<f32*>(room);
+    const u32 width = lanes * per_pack;
+    u32 rows = depth;
+    for (block_sync(); rows > FEW_ROWS; block_sync()) {
+        rows /= 2;
+        LF_NO_UNROLL
+        for (u32 at = thread_index(); at < rows * width; at += THREADS)
+            sums[at] += sums[rows * width + at];
+    }
+    const u64 start = first_pack * per_pack;
+    LF_NO_UNROLL
+    for (u32 at = thread_index(); at < width && start + at < columns; at += THREADS) {
+        f32 sum = 0;
+        LF_UNROLL
+        for (u32 row = 0; row < FEW_ROWS; ++row) sum += row < rows ? sums[row * width + at] : 0;
+        pass.write(out_row, start + at, sum);
+    }
 }
 
 }  // namespace lf::sum

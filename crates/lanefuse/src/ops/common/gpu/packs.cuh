@@ -73,9 +73,15 @@ struct Pack {
 
     LF_DEVICE void store(void* row, const Extent& extent) const {
         T* start = static_cast<T*>(row) + extent.start;
-        if (moves_whole(start, extent)) {
-            *reinterpret_cast<Pack*>(start) = *this;
-            return;
+        if constexpr (WORDS == 4) {
+            const Bytes16 vector = {{words[0], words[1], words[2], words[3]}};
+            if (moves_whole(start, extent))
+                return store_whole(reinterpret_cast<Bytes16*>(start), vector);
+        } else if constexpr (WORDS == 2) {
+            if (moves_whole(start, extent)) {
+                *reinterpret_cast<u64*>(start) = u64(words[1]) << 32 | words[0];
+                return;
+            }
         }
         LF_UNROLL
         for (u32 at = 0; at < N; ++at) {

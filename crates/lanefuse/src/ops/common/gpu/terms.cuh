@@ -27,6 +27,7 @@ template <class T, u32 N, class Total>
 LF_DEVICE void add_row(Total& total, const T* row, u64 columns, u32 lane, u32 lanes) {
     const u32 head = smaller<u64>(-reinterpret_cast<u64>(row) / sizeof(T) % N, columns);
     const u64 packs = (columns - head) / N;
+    LF_NO_UNROLL
     for (u64 first = lane; first < packs; first += Terms::LOADS * lanes) {
         Bytes16 loaded[Terms::LOADS] = {};
         LF_UNROLL
@@ -59,6 +60,7 @@ LF_DEVICE Total share_of_terms(const Terms& terms, u64 offset, const Readers& te
     if (first_row >= rows_at_once) return total;
     with_float_type(terms.x.type, [&](auto tag) {
         using T = decltype(tag);
+        LF_NO_UNROLL
         for (u32 row = first_row; row < u32(terms.rows); row += rows_at_once) {
             const T* start = reinterpret_cast<const T*>(terms.x.rows.start<u8>(row) + offset);
             add_row<T, IN_VECTORS ? PER_VECTOR<T> : 1>(total, start, terms.columns,
