@@ -4,6 +4,8 @@
 //! bits are added, and the fraction is dropped. Element `i` takes half-word `i % 8` of Philox on the
 //! counter `(i / 8, step)` and the key `seed`, so nothing else has a part in its rounding.
 
+use std::hint::select_unpredictable;
+
 use super::philox::philox;
 use crate::dispatch::{Kind, OptionSpec, Value};
 use crate::layout::DType;
@@ -113,7 +115,7 @@ const NAN: u16 = 0x7fff;
 
 #[inline(always)]
 fn to_bf16(value: f32, draw: u32) -> u16 {
-    if value.is_nan() { NAN } else { (value.to_bits().wrapping_add(draw) >> 16) as u16 }
+    select_unpredictable(value.is_nan(), NAN, (value.to_bits().wrapping_add(draw) >> 16) as u16)
 }
 
 #[inline(always)]
@@ -129,7 +131,8 @@ fn to_f16(value: f32, draw: u32) -> u16 {
     let scaled = f32::from_bits(size.min(LEAST_NORMAL)) * SUBNORMAL_SCALE;
     // SAFETY: it is from 0 to 2^26. A checked conversion would keep the compiler from vector code.
     let subnormal = unsafe { scaled.to_int_unchecked::<i32>() } as u32;
-    let fixed = if size < LEAST_NORMAL { subnormal } else { size.wrapping_sub(REBIAS) << 3 };
+    let fixed =
+        select_unpredictable(size < LEAST_NORMAL, subnormal, size.wrapping_sub(REBIAS) << 3);
     let code = (fixed + draw) >> 16 | value.to_bits() >> 16 & 0x8000;
-    if value.is_nan() { NAN } else { code as u16 }
+    select_unpredictable(value.is_nan(), NAN, code as u16)
 }

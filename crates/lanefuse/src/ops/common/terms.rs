@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::flat;
 use super::floats::Floats;
+use super::gpu::Divisor;
 use crate::layout::{Layout, Rows};
 use crate::simd::Float;
 
@@ -33,9 +34,9 @@ impl Terms {
     }
 
     /// How many of a team of so many threads share a row, if each load takes `width` elements.
-    pub(crate) fn row_lanes(&self, width: usize, team: usize) -> u32 {
+    pub(crate) fn row_lanes(&self, width: usize, team: usize) -> Divisor {
         let wanted = self.columns.div_ceil(width * LOADS).next_power_of_two();
-        (if self.rows > 1 { wanted.min(team) } else { team }) as u32
+        Divisor::new(if self.rows > 1 { wanted.min(team) } else { team }.max(1))
     }
 
     /// The elements in one of so many equal `parts`.

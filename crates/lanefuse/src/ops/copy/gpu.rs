@@ -26,8 +26,7 @@ const fn family(in_vectors: &'static str) -> [Kernel; 4] {
         kernel.blocks_per_unit(8).starting_early()
     }
     let [f32, f16, bf16] = kernel("copy::floats", in_vectors).for_each_float();
-    // A thread may hold twice the bytes of `f32`, which takes more registers.
-    [f32.blocks_per_unit(6), f16, bf16, kernel("copy::bits", in_vectors)]
+    [f32, f16, bf16, kernel("copy::bits", in_vectors)]
 }
 
 static VECTOR_KERNELS: [Kernel; 4] = family("true");

@@ -107,21 +107,25 @@ template <class T, class U, u32 N>
 LF_DEVICE void convert(const Params& p) {
     const Call& call = p.call;
     const auto [x_row, y_row, row_index, extent] = place_in<N>(p, p.first_block + block_index());
-    const f32 factor = call.factor.get();
+    // Held as one address while the draws are made, which spares two registers.
+    U* y = reinterpret_cast<U*>(y_row) + extent.start;
+    const Extent own = {0, extent.begin, extent.end};
+    const u64 index = call.offset + row_index + extent.start;
     const auto x = Pack<T, N>::load(x_row, extent);
     f32 values[N];
     if constexpr (sizeof(U) == 2) {
         if (call.is_stochastic) {
             const Noise noise = {call.seed, u64(call.step.get())};
-            const Draws draws = noise.draw<N>(call.offset + row_index + extent.start);
+            const Draws draws = noise.draw<N>(index);
             LF_UNROLL
             for (u32 at = 0; at < N; ++at) values[at] = x[at];
-            return draws.round<U>(values).store(y_row, extent);
+            return draws.round<U>(values).store(y, own);
         }
     }
+    const f32 factor = call.factor.get();
     LF_UNROLL
     for (u32 at = 0; at < N; ++at) values[at] = rounded_product(x[at], factor);
-    Pack<U, N>::of(values).store(y_row, extent);
+    Pack<U, N>::of(values).store(y, own);
 }
 
 template <class T, bool IN_VECTORS>

@@ -1,14 +1,15 @@
-//! The op on the CPU. Squares are summed in f64, which has the range for them, and memory still
-//! bounds it. The parts depend on the size alone, and are added in their order.
+//! The op on the CPU, which memory bounds. A batch's squares are summed in f32, and once more at
+//! another scale if they were out of its range. The sums are carried on in f64, in parts that depend
+//! on the size alone.
 
 use std::ptr::with_exposed_provenance_mut as pointer;
 
-use super::{Call, NORM_GUARD, Problem, SCALES_LOG2, unscaled};
+use super::{Call, NORM_GUARD, Problem, SCALES_LOG2, in_range, unscaled};
 use crate::backend::DeviceInfo;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
 use crate::ops::common::flat::TASK_ELEMENTS;
-use crate::simd::{self, EntryPoint, Float, Job, Simd};
+use crate::simd::{self, EntryPoint, Float, Job, Simd, Vector};
 use crate::tensor::ScratchSize;
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -25,7 +26,9 @@ simd::variants! {
 
 const MAX_PARTS: usize = 4096;
 /// Enough sums side by side that none waits for its last addition.
-const SUMS: usize = 32;
+const SUMS: usize = 4;
+/// The squares that each of them takes in a batch.
+const DEPTH: usize = 16;
 
 fn parts(problem: &Problem) -> usize {
     problem.len.div_ceil(TASK_ELEMENTS).clamp(1, MAX_PARTS)
@@ -67,22 +70,32 @@ impl Job for Call {
 
     #[inline(always)]
     unsafe fn run<S: Simd, T: Float>(&self, simd: S, part: usize, _thread: usize) {
-        let (mut sums, mut loose) = ([0.0; SUMS], 0.0);
+        let mut total = 0.0;
         // SAFETY: the caller vouches for the gradients and their type.
         for run in unsafe { self.grads.runs::<T>(0, self.grads.part(part, self.parts as usize)) } {
-            let (batches, rest) = run.as_chunks::<SUMS>();
-            for batch in batches {
-                let mut values = [0f32; SUMS];
-                for at in (0..SUMS).step_by(S::LANES) {
-                    simd.write(&mut values[at..], simd.read(&batch[at..]));
-                }
-                for (sum, value) in sums.iter_mut().zip(values) {
-                    *sum += f64::from(value) * f64::from(value);
-                }
+            for batch in run.chunks(SUMS * DEPTH * S::LANES) {
+                let plain = squares(simd, batch, 1.0);
+                total += match SCALES_LOG2[in_range(plain)] {
+                    0 => f64::from(plain),
+                    power => {
+                        f64::from(squares(simd, batch, 2f32.powi(power / 2))) * 2f64.powi(-power)
+                    }
+                };
             }
-            loose += rest.iter().map(|&it| f64::from(it.into()).powi(2)).sum::<f64>();
         }
         // SAFETY: the scratch has a place for each part.
-        unsafe { pointer::<f64>(self.partials).add(part).write(sums.iter().sum::<f64>() + loose) };
+        unsafe { pointer::<f64>(self.partials).add(part).write(total) };
     }
+}
+
+/// The sum of the squares of `scale` times the values.
+#[inline(always)]
+fn squares<S: Simd, T: Float>(simd: S, values: &[T], scale: f32) -> f32 {
+    let (mut sums, scale) = ([simd.splat(0.0); SUMS], simd.splat(scale));
+    for values in values.chunks(SUMS * S::LANES) {
+        for (sum, vector) in sums.iter_mut().zip(simd.read_padded::<T, SUMS>(values, T::zeroed())) {
+            *sum = (vector * scale).mul_add(vector * scale, *sum);
+        }
+    }
+    ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum()
 }

@@ -5,14 +5,15 @@ use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+use crate::ops::common::gpu::{self as common, Divisor, VECTOR_BYTES};
 use crate::ops::common::terms::LOADS;
 use crate::tensor::ScratchSize;
 
 /// As in the kernels.
 const THREADS: u32 = 256;
 const PARTIAL_BYTES: usize = 12;
-const BLOCKS_PER_UNIT: usize = 4;
+/// As many as fit. Blocks that start early are spread unevenly over a GPU that they do not fill.
+const BLOCKS_PER_UNIT: usize = 5;
 
 static SOURCE: Source = Source {
     name: "grad_norm.cuh",
@@ -44,7 +45,7 @@ pub(super) const BASELINE: Variant<Problem> =
 #[repr(C)]
 struct Params {
     call: Call,
-    row_lanes: u32,
+    row_lanes: Divisor,
 }
 
 // SAFETY: the kernel's struct has these fields in this order.

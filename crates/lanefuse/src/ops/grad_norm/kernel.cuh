@@ -63,7 +63,7 @@ struct Call {
 
 struct Params {
     Call call;
-    u32 row_lanes;
+    Divisor row_lanes;
 };
 
 LF_DEVICE Squares block_total(const Squares& own) {

@@ -115,14 +115,20 @@ impl Op for GradNormOp {
     }
 }
 
+/// Which of the scales brings a plain sum of squares into range.
+#[inline(always)]
+fn in_range(plain: f32) -> usize {
+    match plain {
+        f32::INFINITY => 1,
+        ..LEAST_PLAIN_SUM => 2,
+        _ => 0,
+    }
+}
+
 /// The sum that three scaled ones stand for.
 fn unscaled(sums: [f32; 3]) -> f64 {
-    let in_range = match sums[0] {
-        f32::INFINITY => 1,
-        plain if plain < LEAST_PLAIN_SUM => 2,
-        _ => 0,
-    };
-    f64::from(sums[in_range]) * 2f64.powi(-SCALES_LOG2[in_range])
+    let scale = in_range(sums[0]);
+    f64::from(sums[scale]) * 2f64.powi(-SCALES_LOG2[scale])
 }
 
 /// A call as the kernels of all backends see it. `Call` in `kernel.cuh` is its twin.

@@ -2,10 +2,12 @@
 //! on in `f64`. How the work is cut depends on the shape alone, never on the threads.
 
 use std::ops::Range;
+use std::ptr;
 
 use super::Problem;
 use super::pass::Pass;
 use crate::backend::DeviceInfo;
+use crate::backend::cpu::CACHE_LINE;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
 use crate::ops::common::cpu::runs::{for_each_vector, load};
@@ -43,8 +45,8 @@ unsafe fn baseline(problem: &Problem, operands: &Operands) {
 
 unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Sums>) {
     let (whole, is_along_rows) = (Pass::new(problem, operands), problem.is_along_rows);
+    let tiles = if is_along_rows { 1 } else { whole.terms.columns.div_ceil(TILE) };
     let run = |pass: Pass| {
-        let tiles = if is_along_rows { 1 } else { pass.terms.columns.div_ceil(TILE) };
         let pieces = pass.groups as usize * pass.parts as usize * tiles;
         let per_task = TASK_ELEMENTS / (pass.terms.len() / tiles / pass.parts as usize).max(1);
         // SAFETY: the caller vouches for the level, the operands and the scratch.
@@ -54,7 +56,6 @@ unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Sums>
             entry.run(&sums, pieces.div_ceil(per_task));
         }
     };
-    let tiles = if is_along_rows { 1 } else { whole.terms.columns.div_ceil(TILE) };
     match (problem.len / TASK_ELEMENTS).min(ENOUGH_TASKS) / (problem.groups() * tiles) {
         0 | 1 => run(whole),
         parts => {
@@ -118,18 +119,30 @@ impl Sums {
         let mut lanes = [0f32; MAX_LANES];
         totals[..tile.len().next_multiple_of(S::LANES)].fill(0.0);
         for first in rows.clone().step_by(BATCH) {
-            let (mut starts, count) = ([0; BATCH], BATCH.min(rows.end - first));
-            for (at, start) in starts[..count].iter_mut().enumerate() {
-                *start = terms.x.rows.address(first + at) + offset;
+            let (mut starts, count) = ([0; 2 * BATCH], BATCH.min(rows.end - first));
+            for (at, start) in starts.iter_mut().enumerate() {
+                *start = terms.x.rows.address((first + at).min(rows.end - 1)) + offset;
             }
+            let (starts, next) = starts.split_at(BATCH);
             for_each_vector::<S>(
                 tile.clone(),
                 #[inline(always)]
                 |column, len| {
+                    // The hardware does not foresee so many short streams.
+                    if (column * size_of::<T>()).is_multiple_of(CACHE_LINE) {
+                        for &start in next {
+                            simd::prefetch(
+                                ptr::without_provenance(start + column * size_of::<T>()),
+                                1,
+                            );
+                        }
+                    }
                     let mut sum = simd.splat(0.0);
-                    for &start in &starts[..count] {
-                        // SAFETY: the caller vouches for the terms and their type.
-                        sum = sum + unsafe { load::<S, T>(simd, start, column, len) };
+                    for (at, &start) in starts.iter().enumerate() {
+                        if at < count {
+                            // SAFETY: the caller vouches for the terms and their type.
+                            sum = sum + unsafe { load::<S, T>(simd, start, column, len) };
+                        }
                     }
                     simd.write(&mut lanes, sum);
                     for (total, lane) in

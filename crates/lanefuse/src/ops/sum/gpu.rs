@@ -6,7 +6,7 @@ use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+use crate::ops::common::gpu::{self as common, Divisor, VECTOR_BYTES};
 use crate::ops::common::terms::LOADS;
 use crate::tensor::ScratchSize;
 
@@ -14,8 +14,10 @@ use crate::tensor::ScratchSize;
 const THREADS: usize = 256;
 const MAX_RUN: usize = 32;
 const BLOCKS_PER_UNIT: usize = 6;
-/// Down columns, so many lanes read a whole cache line. Rows are cut into parts rather than fewer.
+/// So many lanes read a whole cache line, so no fewer go side by side in a long row.
 const LINE_LANES: usize = 8;
+/// With so many full grids of blocks, it matters little that the last is not full.
+const AMPLE_GRIDS: usize = 4;
 
 static SOURCE: Source = Source {
     name: "sum.cuh",
@@ -52,7 +54,7 @@ struct Params {
     /// Down columns, the blocks side by side.
     tiles: u32,
     /// Along rows, how many of a group's threads share a row.
-    row_lanes: u32,
+    row_lanes: Divisor,
 }
 
 // SAFETY: the kernel's struct has these fields in this order.
@@ -84,10 +86,14 @@ impl Shape {
         let (groups, batches) = (pass.groups as usize, pass.terms.len().div_ceil(width * LOADS));
         let runs_fill_the_grid = groups * MAX_RUN >= grid * THREADS;
         if batches <= MAX_RUN || batches < THREADS && runs_fill_the_grid {
-            let lanes = batches.next_power_of_two().min(MAX_RUN);
+            let mut lanes = batches.next_power_of_two().min(MAX_RUN);
+            // A thread's start and end cost as much as a batch, so among many it takes several.
+            while lanes > LINE_LANES && groups * lanes / 2 >= AMPLE_GRIDS * grid * THREADS {
+                lanes /= 2;
+            }
             return Self { lanes, blocks: groups.div_ceil(THREADS / lanes), parts: 1 };
         }
-        Self { lanes: THREADS, blocks: groups, parts: (grid / groups).min(batches / THREADS) }
+        Self { lanes: THREADS, blocks: groups, parts: parts(grid / groups, batches / THREADS) }
     }
 
     /// Blocks grow narrower and deeper until there are enough of them.
@@ -99,9 +105,17 @@ impl Shape {
         while lanes > least_lanes && blocks(lanes) < grid && batches > THREADS / lanes {
             lanes /= 2;
         }
-        let parts = (grid / blocks(lanes)).min(batches / (THREADS / lanes));
+        let parts = parts(grid / blocks(lanes), batches / (THREADS / lanes));
         Self { lanes, blocks: blocks(lanes), parts }
     }
+}
+
+/// Into how many parts to cut groups, where so many would fit the grid and a thread has so many
+/// batches.
+fn parts(fitting: usize, batches: usize) -> usize {
+    /// They take about as long as a second launch.
+    const FEW_BATCHES: usize = 4;
+    if batches > FEW_BATCHES { fitting.min(batches) } else { 1 }
 }
 
 unsafe fn launch<const IN_VECTORS: bool>(

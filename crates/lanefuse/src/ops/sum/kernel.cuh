@@ -23,9 +23,11 @@ struct Pass {
     u32 groups;
     u32 parts;
 
+    LF_DEVICE u32 part(u32 out_row) const { return parts == 1 ? 0 : out_row % parts; }
+
     // The bytes to the terms of a row of the output.
     LF_DEVICE u64 offset(u32 out_row) const {
-        return reinterpret_cast<u64>(offsets.start<u8>(out_row / parts));
+        return reinterpret_cast<u64>(offsets.start<u8>(parts == 1 ? out_row : out_row / parts));
     }
 
     LF_DEVICE void write(u32 out_row, u64 column, f32 sum) const {
@@ -43,7 +45,7 @@ struct Params {
     u32 first_block;
     u32 lanes_log2;
     u32 tiles;
-    u32 row_lanes;
+    Divisor row_lanes;
 };
 
 struct Total {
@@ -61,7 +63,7 @@ LF_DEVICE void along_rows(const Params& p) {
     const u32 out_row = (p.first_block + block_index()) * (THREADS >> p.lanes_log2) +
                         (thread_index() >> p.lanes_log2);
     const bool has_terms = out_row < pass.groups * pass.parts;
-    const Readers team = {out_row % pass.parts * lanes + lane, pass.parts * lanes, p.row_lanes};
+    const Readers team = {pass.part(out_row) * lanes + lane, pass.parts * lanes, p.row_lanes};
     const u64 offset = pass.offset(out_row);
     await_earlier_launches();
 
@@ -119,7 +121,7 @@ LF_DEVICE void down_columns(const Params& p) {
     const u32 block = p.first_block + block_index(), out_row = block / p.tiles;
     const u32 lanes = 1 << p.lanes_log2, depth = THREADS >> p.lanes_log2;
     const u64 first_pack = u64(block % p.tiles) * lanes, columns = pass.terms.columns;
-    const u32 first_row = out_row % pass.parts * depth + (thread_index() >> p.lanes_log2);
+    const u32 first_row = pass.part(out_row) * depth + (thread_index() >> p.lanes_log2);
     const u64 offset = pass.offset(out_row);
     await_earlier_launches();
 

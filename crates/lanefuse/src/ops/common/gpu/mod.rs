@@ -43,7 +43,7 @@ headers! {
     SORT = "sort.cuh" [ORDER];
     SPAN = "span.cuh" [VECTORS];
     STRIPS = "strips.cuh" [VECTORS];
-    TERMS = "terms.cuh" [PACKS];
+    TERMS = "terms.cuh" [DIVISOR, PACKS];
     TOP_MASS = "top_mass.cuh" [MASS, TOP_STREAM];
     TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
     TOP_STREAM = "top_stream.cuh" [RANK, SPAN];

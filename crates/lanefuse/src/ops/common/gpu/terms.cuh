@@ -2,6 +2,7 @@
 // vectors, several in flight a thread, and then the few loose elements at its ends.
 #pragma once
 
+#include "divisor.cuh"
 #include "packs.cuh"
 
 namespace lf {
@@ -19,7 +20,7 @@ struct Terms {
 struct Readers {
     u32 own;
     u32 size;
-    u32 row_lanes;
+    Divisor row_lanes;
 };
 
 // Adds one lane's share of a row to `total`. Each batch is summed alone first, for accuracy.
@@ -63,8 +64,8 @@ LF_DEVICE Total share_of_terms(const Terms& terms, u64 offset, const Readers& te
         LF_NO_UNROLL
         for (u32 row = first_row; row < u32(terms.rows); row += rows_at_once) {
             const T* start = reinterpret_cast<const T*>(terms.x.rows.start<u8>(row) + offset);
-            add_row<T, IN_VECTORS ? PER_VECTOR<T> : 1>(total, start, terms.columns,
-                                                       team.own % team.row_lanes, team.row_lanes);
+            add_row<T, IN_VECTORS ? PER_VECTOR<T> : 1>(
+                total, start, terms.columns, team.own % team.row_lanes, team.row_lanes.value);
         }
     });
     return total;
