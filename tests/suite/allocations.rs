@@ -4,10 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanefuse::{
-    Add, Attention, AttentionDecode, CacheWrite, CrossEntropy, DType, Device, Embedding,
-    EmbeddingBackward, GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind,
-    LayerNorm, LayerNormBackward, MinGru, MoeGate, PackedWeight, Result, RmsNorm, Rope, Sample,
-    SoftmaxTopK, Tensor, TopKPerRow, WeightFormat,
+    AdamW, Add, Attention, AttentionDecode, CacheWrite, CopyTensor, CrossEntropy, DType, Device,
+    Embedding, EmbeddingBackward, Fill, GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu,
+    GluKind, GradNorm, LayerNorm, LayerNormBackward, MinGru, MoeGate, PackedWeight, Result,
+    RmsNorm, Rope, Sample, Scale, SoftmaxTopK, Sum, Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
 
@@ -77,6 +77,7 @@ fn repeated_calls(device: &Device) -> Result<()> {
     let call = || op.run_into(&logits, &logits, &weight, &mut q, &mut scales);
     assert_eq!(allocations_when_repeated(call)?, 0, "gated_rmsnorm_quant");
     recurrences(device)?;
+    optimiser_ops(device, &logits, &mut sum)?;
     transformer_ops(device)?;
     row_gradients(device)?;
     products(device)?;
@@ -93,6 +94,27 @@ fn recurrences(device: &Device) -> Result<()> {
     let backward = MinGru::new().backward();
     let call = || backward.run_into(&combined, &y, Some(gradient.view_mut()), None, None);
     assert_eq!(allocations_when_repeated(call)?, 0, "mingru_backward");
+    Ok(())
+}
+
+/// `x` is large enough for sums to be made in parts.
+fn optimiser_ops(device: &Device, x: &Tensor, y: &mut Tensor) -> Result<()> {
+    let (len, zeros) = (x.shape()[1], |shape: &[usize]| Tensor::zeros(device, DType::F32, shape));
+    let [mut params, mut grads, mut m, mut v] = [(); 4].map(|()| zeros(&[len]).unwrap());
+    let (mut norm, mut factor) = (zeros(&[])?, zeros(&[])?);
+    let mut working = Tensor::zeros(device, DType::BF16, [len])?;
+    let mut step = Tensor::zeros(device, DType::I64, [])?;
+    let calls = || {
+        CopyTensor::new().run_into(x, &mut *y)?;
+        Scale::new(0.5).run_in_place(&mut *y)?;
+        Fill::new(0.0).run_in_place(&mut grads)?;
+        Sum::all().run_into(&*y, &mut norm)?;
+        Sum::leading_axes().accumulate(true).run_into(&*y, &mut grads)?;
+        GradNorm::new().max_norm(1.0).run_into(&grads, &mut norm, &mut factor, None)?;
+        let (op, working) = (AdamW::new().grad_scale(&factor), Some(working.view_mut()));
+        op.run_in_place(&mut params, &grads, &mut m, &mut v, &mut step, working)
+    };
+    assert_eq!(allocations_when_repeated(calls)?, 0, "the optimiser's ops");
     Ok(())
 }
 

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use lanefuse::internals::Rng;
 use lanefuse::{
-    Add, Attention, AttentionDecode, CacheWrite, CrossEntropy, Device, EmbeddingBackward,
-    GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind, LayerNorm,
-    LayerNormBackward, MinGru, MoeGate, PackedWeight, RmsNorm, Rope, Sample, SoftmaxTopK, Tensor,
-    TopKPerRow, WeightFormat,
+    AdamW, Add, Attention, AttentionDecode, CacheWrite, CrossEntropy, Device, EmbeddingBackward,
+    GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind, GradNorm, LayerNorm,
+    LayerNormBackward, MinGru, MoeGate, PackedWeight, RmsNorm, Rope, Sample, SoftmaxTopK, Sum,
+    Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
@@ -75,6 +75,7 @@ fn print_digests(device: &Device) -> Result<(), lanefuse::Error> {
         let gradient = MinGru::new().backward().run(&combined, &y)?.combined;
 
         let mut digest = DefaultHasher::new();
+        hash_optimiser_ops(&logits, &mut digest)?;
         fp8.q.to_vec::<u8>()?.hash(&mut digest);
         for indices in [top.indices, columns_by_index, routing.ids, tokens] {
             indices.to_vec::<i32>()?.hash(&mut digest);
@@ -101,6 +102,20 @@ fn row_gradients(device: &Device, x: Tensor) -> Result<Vec<Tensor>, lanefuse::Er
     let gelu = GeluBackward::new(GeluKind::Tanh).column_sums(true).run(&x, &norm.x)?;
     let table = EmbeddingBackward::new(7).run(&ids, &gelu.x)?.weight;
     Ok(vec![norm.weight, norm.bias.unwrap(), gelu.column_sums.unwrap(), table])
+}
+
+/// Sums that are made in parts, and a step that depends on one. `x` has no negative value.
+fn hash_optimiser_ops(x: &Tensor, digest: &mut DefaultHasher) -> Result<(), lanefuse::Error> {
+    let flat = x.view().reshape([x.layout().len()])?;
+    let narrow = flat.narrow(0, ..x.layout().len() / 9 * 9)?.reshape([x.layout().len() / 9, 9])?;
+    let (clip, step) =
+        (GradNorm::new().max_norm(1.0).run(x)?, Tensor::from_slice(flat.device(), &[3], [])?);
+    let new = AdamW::new().grad_scale(&clip.factor).run(flat, flat, flat, flat, &step, None)?;
+    let sums = [Sum::all().run(x)?, Sum::last_axis().run(x)?, Sum::leading_axes().run(narrow)?];
+    for floats in sums.into_iter().chain([clip.sum_squares, new.params]) {
+        floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(digest));
+    }
+    Ok(())
 }
 
 /// Each op feeds the next, and has work for many tasks.

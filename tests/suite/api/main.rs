@@ -11,6 +11,7 @@ mod activation;
 mod answers;
 mod attention;
 mod chunks;
+mod copy;
 mod errors;
 mod foreign;
 mod gated_rmsnorm_quant;
@@ -20,6 +21,7 @@ mod matmul;
 mod mingru;
 mod moe_gate;
 mod norm;
+mod optimiser;
 mod plans;
 mod properties;
 mod rope;
@@ -27,6 +29,7 @@ mod rows_backward;
 mod sample;
 mod scratch;
 mod streams;
+mod sum;
 mod support;
 mod topk_per_row;
 mod views;
@@ -53,6 +56,9 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, attention::TESTS),
     (ALL, matmul::TESTS),
     (ALL, chunks::TESTS),
+    (ALL, copy::TESTS),
+    (ALL, sum::TESTS),
+    (ALL, optimiser::TESTS),
     (ALL, views::TESTS),
     (CPU, views::CPU_TESTS),
     (GPUS, views::GPU_TESTS),
@@ -67,6 +73,7 @@ const LISTS: &[(&[&str], Tests)] = &[
     (ALL, streams::TESTS),
     (ALL, properties::TESTS),
     (ALL, properties::rows_backward::TESTS),
+    (ALL, properties::optimiser::TESTS),
     (ALL, properties::transformer::TESTS),
 ];
 const ALL: &[&str] = &[""];

@@ -1,5 +1,6 @@
 //! Every variant against the reference, on random shapes, strides and bits.
 
+pub mod optimiser;
 mod rig;
 pub mod rows_backward;
 pub mod transformer;
