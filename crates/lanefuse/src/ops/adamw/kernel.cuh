@@ -132,7 +132,7 @@ LF_DEVICE void update(const Params& p) {
     using Master = Pack<f32, N>;
     const Call& call = p.call;
     const u64 pack = u64(p.first_block + block_index()) * THREADS + thread_index();
-    const Extent extent = extent_of<N>(pack, p.lead, call.len);
+    const Extent extent = extent_of(pack, N, p.lead, call.len);
     await_earlier_launches();
     if (extent.begin >= extent.end) return;
     const auto grads = Pack<T, N>::load(call.grads, extent);

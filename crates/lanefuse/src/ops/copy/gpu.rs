@@ -48,6 +48,8 @@ struct Params {
     first_block: u32,
     /// One, unless the elements are bits.
     packs_per_thread: u32,
+    /// The elements in a pack.
+    width: u32,
     /// Packs are counted from this many elements before a row's first, where a lone row is aligned.
     lead: u32,
     y_size: u32,
@@ -84,6 +86,7 @@ unsafe fn launch<const IN_VECTORS: bool>(
         whole_spans: if call.rows == 1 { whole_spans as u32 } else { 0 },
         first_block: 0,
         packs_per_thread,
+        width: width as u32,
         lead: lead as u32,
         y_size: y_type.size() as u32,
         y_type: DType::FLOATS.iter().position(|&it| it == y_type).unwrap_or(0) as u32,

@@ -129,7 +129,7 @@ LF_DEVICE void down_columns(const Params& p) {
     with_float_type(pass.terms.x.type, [&](auto tag) {
         using T = decltype(tag);
         constexpr u32 N = IN_VECTORS ? PER_VECTOR<T> : 1;
-        const Extent extent = extent_of<N>(first_pack + (thread_index() & (lanes - 1)), 0, columns);
+        const Extent extent = extent_of(first_pack + (thread_index() & (lanes - 1)), N, 0, columns);
         f32 sums[N] = {};
         if (extent.end > 0)
             add_rows<T>(sums, pass.terms, offset, extent, first_row, pass.parts * depth);

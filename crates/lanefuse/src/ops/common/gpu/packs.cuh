@@ -28,10 +28,9 @@ struct Extent {
 };
 
 // Pack `number` of a row whose packs are counted from `lead` columns before its first.
-template <u32 N>
-LF_DEVICE Extent extent_of(u64 number, u32 lead, u64 columns) {
-    const i64 start = number * N - lead;
-    return {start, number == 0 ? lead : 0, u32(clamp<i64>(columns - start, 0, N))};
+LF_DEVICE Extent extent_of(u64 number, u32 width, u32 lead, u64 columns) {
+    const i64 start = number * width - lead;
+    return {start, number == 0 ? lead : 0, u32(clamp<i64>(columns - start, 0, width))};
 }
 
 template <class T, u32 N>
