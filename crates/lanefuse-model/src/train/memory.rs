@@ -23,17 +23,20 @@ impl Memory<'_> {
         self.with_batch(self.settings.batch)
     }
 
-    /// The CPU must be asked beforehand: its allocations succeed, and the process is killed later.
+    /// A GPU that is nearly full refuses an allocation. The host grants it, swaps, and then kills
+    /// the process, so there the margin is enforced.
     pub fn check(&self) -> Result<()> {
         let is_host = self.device.kind() == BackendKind::Cpu;
-        let Some(capacity) = (if is_host { host_memory() } else { self.capacity }) else {
+        let Some(total) = (if is_host { host_memory() } else { self.capacity }) else {
             return Ok(());
         };
+        // The rest is left to the driver, the ops' scratch and other processes.
+        let usable = total / 10 * 9;
+        let capacity = if is_host { usable } else { total };
         if self.needed() <= capacity {
             return Ok(());
         }
-        // The rest is left to the driver, the ops' scratch and the data.
-        let fits = |batch: &usize| self.with_batch(*batch) <= capacity / 10 * 9;
+        let fits = |batch: &usize| self.with_batch(*batch) <= usable;
         let windows = self.settings.step_windows();
         let divisors = (1..=windows.isqrt()).filter(|it| windows.is_multiple_of(*it));
         let cure = match divisors.flat_map(|it| [it, windows / it]).filter(fits).max() {
@@ -43,7 +46,10 @@ impl Memory<'_> {
             None => "even --batch 1 is too large: lower --seq, or take a smaller model".into(),
         };
         let (needed, capacity) = (in_units(self.needed()), in_units(capacity));
-        Err(anyhow!("the run needs {needed} of memory, and {} has {capacity}; {cure}", self.device))
+        Err(anyhow!(
+            "the run needs {needed} of memory, and {} can give {capacity}; {cure}",
+            self.device
+        ))
     }
 
     fn with_batch(&self, batch: usize) -> usize {

@@ -80,9 +80,12 @@ pub struct Trainer {
     saved: Option<u64>,
 }
 
-/// The settings of the run in a folder, if it has one.
+/// The settings of the run in a folder, if it has one that took a step.
 pub fn settings_in(out: &Path) -> Result<Option<Settings>> {
-    Ok(Record::read(out)?.map(|record| record.settings))
+    Ok(match Contents::of(out, true)? {
+        Contents::Run { record, .. } => Some(record.settings),
+        Contents::Nothing => None,
+    })
 }
 
 impl Trainer {

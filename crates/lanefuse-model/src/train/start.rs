@@ -97,6 +97,8 @@ impl Start {
             "bos_token_id": encoding.end_of_text(),
             "eos_token_id": encoding.end_of_text(),
             "dtype": "float32",
+            // Without a version, transformers takes any large tokenizer for a faulty one.
+            "transformers_version": "5.0.0",
         });
         Ok(Self { sizes, config, folder: None, tokenizer: Chosen::BuiltIn(encoding) })
     }

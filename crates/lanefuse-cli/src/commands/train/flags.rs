@@ -9,7 +9,7 @@ use lanefuse::{BackendKind, Device};
 use lanefuse_model::internals::train::{Encoding, Precision, Preset, Schedule, Settings};
 use serde::de::DeserializeOwned;
 
-const DEFAULT_STEPS: u64 = 500;
+const DEFAULT_STEPS: u64 = 1000;
 const LONGEST_DEFAULT_WARMUP: u64 = 1000;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Flags {
     #[arg(long, ignore_case = true, value_parser = one_of::<Encoding>(&["gpt2", "o200k_base"]))]
     tokenizer: Option<Encoding>,
 
-    /// The steps of the whole run [default: 500]
+    /// The steps of the whole run [default: 1000]
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
 
@@ -46,7 +46,7 @@ pub struct Flags {
     #[arg(long, value_name = "A")]
     accumulate: Option<usize>,
 
-    /// The highest learning rate [default: 5e-3 to 6e-4 by the preset; 1e-4 with --init]
+    /// The highest learning rate [default: 2e-3 to 6e-4 by the preset; 1e-4 with --init]
     #[arg(long, allow_negative_numbers = true)]
     lr: Option<f64>,
 
@@ -141,8 +141,8 @@ impl Flags {
             seq: 64,
             accumulate: 1,
             lr: match preset {
-                Some(Preset::Tiny) => 5e-3,
-                Some(Preset::M16) => 2e-3,
+                Some(Preset::Tiny) => 2e-3,
+                Some(Preset::M16) => 1.5e-3,
                 Some(Preset::M51) => 1e-3,
                 Some(Preset::M124) => 6e-4,
                 None => 1e-4,

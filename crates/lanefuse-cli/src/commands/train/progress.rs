@@ -51,8 +51,8 @@ impl Progress {
             console::note(format_args!("[{done}/{}] {status}", self.steps));
             self.last_line = Instant::now();
         }
-        self.bar.set_position(done);
         self.bar.set_message(status);
+        self.bar.set_position(done);
 
         if metrics.skipped {
             self.skipped += 1;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Folder, repository};
+use crate::support::{Folder, finish, repository};
 
 /// A step takes about a millisecond.
 const TINY: &str = "train --init gpt2 --data text --batch 2 --seq 16";

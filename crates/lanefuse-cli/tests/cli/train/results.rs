@@ -1,5 +1,8 @@
 //! What a run computes and writes.
 
+use std::collections::BTreeSet;
+use std::env;
+
 use super::*;
 
 /// `tests/fixtures/make_training.py` made PyTorch's metrics with the same flags.
@@ -10,20 +13,33 @@ fn pytorch() -> Vec<Value> {
     read_lines(&fixtures().join("training/pytorch.jsonl"))
 }
 
+/// A GPU replays graphs, which the CPU does not.
+fn on_the_selected_device_and_the_cpu(precision: &str) -> impl Iterator<Item = Vec<Value>> {
+    let selected = env::var("LANEFUSE_BACKEND").unwrap_or("auto".into());
+    BTreeSet::from([selected, "cpu".into()]).into_iter().map(move |backend| {
+        let (folder, flags) = (folder(), format!("{AS_PYTORCH} --precision {precision}"));
+        let mut command = folder.command(&format!("{TINY} --out run {flags}"));
+        finish(command.env("LANEFUSE_BACKEND", backend)).succeeds();
+        metrics(&folder, "run")
+    })
+}
+
 #[test]
-fn f32_follows_pytorch() {
-    let ours = train(&folder(), "run", AS_PYTORCH);
-    assert_eq!(column(&ours, "step"), (0..12).map(f64::from).collect::<Vec<_>>());
-    for key in ["loss", "grad_norm", "val_loss"] {
-        assert_close(&ours, &pytorch(), key, 2e-5);
+fn f32_follows_pytorchs_fixtures() {
+    for ours in on_the_selected_device_and_the_cpu("f32") {
+        assert_eq!(column(&ours, "step"), (0..12).map(f64::from).collect::<Vec<_>>());
+        for key in ["loss", "grad_norm", "val_loss"] {
+            assert_close(&ours, &pytorch(), key, 2e-5);
+        }
     }
 }
 
 #[test]
-fn bf16_follows_pytorchs_f32() {
-    let ours = train(&folder(), "run", &format!("{AS_PYTORCH} --precision bf16"));
-    assert_close(&ours, &pytorch(), "loss", 5e-3);
-    assert_close(&ours, &pytorch(), "grad_norm", 5e-2);
+fn bf16_follows_pytorchs_fixtures_in_f32() {
+    for ours in on_the_selected_device_and_the_cpu("bf16") {
+        assert_close(&ours, &pytorch(), "loss", 5e-3);
+        assert_close(&ours, &pytorch(), "grad_norm", 5e-2);
+    }
 }
 
 #[test]
@@ -69,14 +85,13 @@ fn an_untrained_model_is_exported_as_it_came() {
 fn a_new_model_learns_a_text_by_heart() {
     let folder = Folder::new();
     folder.write("text", "one two three four five six ".repeat(20));
-    let flags =
-        "--data text --out run --steps 30 --batch 2 --seq 7 --schedule constant --sample one";
-    let sample = folder.run(&format!("train {flags}")).succeeds().stdout;
+    let flags = "--data text --out run --steps 30 --batch 2 --seq 7 --schedule constant --lr 0.005";
+    let sample = folder.run(&format!("train {flags} --sample one")).succeeds().stdout;
     assert!(sample.starts_with("one"), "{sample}");
     let first = column(&metrics(&folder, "run"), "loss")[0];
     assert!((first - 50257f64.ln()).abs() < 0.3, "{first}");
 
     let mut generate = folder.command("generate --model run --max-tokens 4");
-    let said = crate::support::finish(generate.arg(" two three")).succeeds().stdout;
+    let said = finish(generate.arg(" two three")).succeeds().stdout;
     assert_eq!(said, " four five six one\n");
 }

@@ -58,6 +58,23 @@ fn what_a_kill_leaves_is_cleared_away() {
     assert_same_run(&folder, "run", "whole");
 }
 
+#[test]
+fn a_run_without_a_checkpoint_begins_again_and_one_without_a_step_binds_nobody() {
+    let folder = folder();
+    let whole = train(&folder, "whole", "--steps 3");
+    for (out, flags) in [("early", "--steps 3"), ("unbegun", "--steps 3 --no-shuffle")] {
+        train(&folder, out, flags);
+        for file in ["checkpoint.safetensors", "model.safetensors", "tokenizer.json"] {
+            fs::remove_file(folder.path(out).join(file)).unwrap();
+        }
+    }
+    folder.write("unbegun/metrics.jsonl", "");
+    for out in ["early", "unbegun"] {
+        assert_eq!(train(&folder, out, "--steps 3 --resume"), whole);
+        assert!(folder.path(out).join("tokenizer.json").exists());
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn a_signal_saves_the_run_and_nobody_else_may_use_its_folder() {
@@ -88,7 +105,7 @@ fn a_full_disk_keeps_the_last_checkpoint() {
     let mut limited = Command::new("sh");
     limited.args(["-c", "trap '' XFSZ; ulimit -f 200; exec $0 train --out run --resume --steps 6"]);
     limited.arg(env!("CARGO_BIN_EXE_lanefuse")).current_dir(folder.path(""));
-    crate::support::finish(limited.env("LANEFUSE_BACKEND", "cpu"))
+    finish(limited.env("LANEFUSE_BACKEND", "cpu"))
         .fails(1, &["cannot write run/checkpoint.safetensors", "after 3 steps is whole"]);
     assert!(!folder.path("run/.partial").exists());
 
