@@ -261,7 +261,9 @@ struct Expected {
 impl Expected {
     fn new([rows, columns, depth]: [usize; 3], element: impl Fn([usize; 2]) -> Sum) -> Self {
         // A step that shares no factor with a row's length meets every column.
-        let is_coprime = |step: &usize| (2..=*step).all(|it| step % it != 0 || columns % it != 0);
+        let is_coprime = |step: &usize| {
+            !(2..=*step).any(|it| step.is_multiple_of(it) && columns.is_multiple_of(it))
+        };
         let least = (rows * columns * depth).div_ceil(MOST_TERMS).max(1);
         let step = (least..).find(is_coprime).expect("there are primes");
         let places = (0..rows * columns).step_by(step);
