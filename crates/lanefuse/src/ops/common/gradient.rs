@@ -1,10 +1,11 @@
 //! The gradients of parameters: their type, and adding them to what earlier calls gave.
 
+use super::cpu::columns::Columns;
 use super::floats::Floats;
 use crate::dispatch::{Arg, Inputs, Kind, Operands, OptionSpec, Options, Spec, Value};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, with_float};
 use crate::tensor::ViewMut;
 
 /// The most columns in a parameter's gradient. Kernels count a row's bytes in 32 bits.
@@ -82,7 +83,7 @@ impl Settings {
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Gradient {
-    /// Zeros if it is absent. It may be `new` itself.
+    /// Of the same type, or absent for zeros. It may be `new` itself.
     pub(crate) prior: Floats,
     pub(crate) new: Floats,
 }
@@ -111,20 +112,26 @@ impl Gradient {
         sums: &[f32],
         scale: f32,
     ) {
-        let (prior, Some(new)) = (self.prior.row(row), self.new.row(row)) else { return };
-        let end = first_column + sums.len();
-        simd.for_each(
-            sums,
-            0.0,
-            #[inline(always)]
-            // SAFETY: the caller vouches for the elements, and each is read before it is written.
-            |at, sums| unsafe {
-                let before = match prior {
-                    Some(prior) => prior.load(simd, first_column + at, end),
-                    None => simd.splat(0.0),
-                };
-                new.store(simd, first_column + at, end, sums.mul_add(simd.splat(scale), before));
-            },
-        );
+        if !self.is_wanted() {
+            return;
+        }
+        with_float!(self.new.dtype(), T => {
+            let start = |of: &Floats| of.rows.start::<T>(row).wrapping_add(first_column);
+            let prior = self.prior.rows.is_present().then(|| start(&self.prior));
+            let new = start(&self.new);
+            Columns::for_each(
+                simd,
+                sums.len(),
+                #[inline(always)]
+                // SAFETY: the caller vouches for the elements, and each is read before it is written.
+                |at| unsafe {
+                    let before = match prior {
+                        Some(prior) => at.load(prior),
+                        None => simd.splat(0.0),
+                    };
+                    at.store(new, at.load(sums.as_ptr()).mul_add(simd.splat(scale), before));
+                },
+            );
+        });
     }
 }

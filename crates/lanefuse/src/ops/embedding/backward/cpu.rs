@@ -5,6 +5,7 @@ use super::{Call, Problem};
 use crate::backend::DeviceInfo;
 use crate::backend::cpu::pool;
 use crate::dispatch::{Operands, Variant};
+use crate::layout::DType;
 use crate::ops::common::TASK_COLUMNS;
 use crate::simd::{self, EntryPoint, Float, Job, Simd};
 use crate::tensor::{Scratch, ScratchSize};
@@ -25,7 +26,7 @@ simd::variants! {
     about: "A vector at a time",
 }
 
-const STRIP: usize = 512;
+const STRIP: usize = 1024;
 /// Terms are summed in batches, and then the batches, so that a common token keeps its precision.
 const BATCH: usize = 128;
 
@@ -101,7 +102,7 @@ struct Stretches {
 }
 
 impl Job for Stretches {
-    fn dtype(&self) -> crate::DType {
+    fn dtype(&self) -> DType {
         self.call.grad_y.dtype()
     }
 
@@ -119,26 +120,35 @@ impl Job for Stretches {
             start => entries.partition_point(|it| it[0] <= entries[start - 1][0]),
         };
         let len = STRIP.min(columns - first);
+        let strip_of =
+            |token: u32| self.call.grad_y.rows.start::<T>(token as usize).wrapping_add(first);
+        let own = &entries[boundary(stretch)..boundary(stretch + 1)];
+        // Rows lie anywhere, so each is asked for while the one before it is added.
+        let mut next = own.iter().skip(1);
         let [mut totals, mut sums] = [[0.0; STRIP]; 2];
-        for run in entries[boundary(stretch)..boundary(stretch + 1)].chunk_by(|a, b| a[0] == b[0]) {
-            totals[..len].fill(0.0);
-            for batch in run.chunks(BATCH) {
-                sums[..len].fill(0.0);
-                for &[_, token] in batch {
-                    let row = self.call.grad_y.rows.start::<T>(token as usize);
-                    // SAFETY: the token has a row, which nothing writes.
-                    add(simd, &mut sums, unsafe {
-                        std::slice::from_raw_parts(row.add(first), len)
-                    });
-                }
-                add(simd, &mut totals, &sums[..len]);
-            }
+        for run in own.chunk_by(|a, b| a[0] == b[0]) {
             let (table, row) = match run[0][0].checked_sub(tables[0].rows) {
-                None => (&tables[0], run[0][0]),
-                Some(place) => (&tables[1], place),
+                None => (&tables[0], run[0][0] as usize),
+                Some(place) => (&tables[1], place as usize),
             };
+            let (new, size) = (&table.gradient.new.rows, table.gradient.new.dtype().size());
+            simd::prefetch(new.start::<u8>(row).wrapping_add(first * size), len * size);
+            for (number, batch) in run.chunks(BATCH).enumerate() {
+                let into = if number == 0 { &mut totals } else { &mut sums };
+                into[..len].fill(0.0);
+                for &[_, token] in batch {
+                    if let Some(&[_, token]) = next.next() {
+                        simd::prefetch(strip_of(token).cast(), len * size_of::<T>());
+                    }
+                    // SAFETY: the token has a row, which nothing writes.
+                    add(simd, into, unsafe { std::slice::from_raw_parts(strip_of(token), len) });
+                }
+                if number > 0 {
+                    add(simd, &mut totals, &sums[..len]);
+                }
+            }
             // SAFETY: the row is in the table, and no other task has this strip of it.
-            unsafe { table.gradient.add(simd, (row as usize, first), &totals[..len], table.scale) };
+            unsafe { table.gradient.add(simd, (row, first), &totals[..len], table.scale) };
         }
     }
 }
