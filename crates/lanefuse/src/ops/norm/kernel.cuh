@@ -130,10 +130,26 @@ struct ParameterPiece {
     }
 };
 
+// Every row waits for the parameters, and a write of a few bytes for the rest of their cache line.
+// Neither is likely to be in the cache.
+LF_DEVICE void prefetch_small_tensors(const Params& p) {
+    constexpr u32 MOST_ROWS = 1 << 18;
+    const auto of_parameter = [&](const Parameter& it) {
+        prefetch_span(it.address, p.columns * it.element_bytes);
+    };
+    const auto of_statistic = [&](const Rows& it) {
+        if (it.inner_count == 0 && it.outer_step == sizeof(f32))
+            prefetch_span(it.address, smaller(p.rows, MOST_ROWS) * sizeof(f32));
+    };
+    of_parameter(p.weight), of_parameter(p.bias);
+    of_statistic(p.rstd), of_statistic(p.mean);
+}
+
 // Parameters that are loaded EARLY cost registers, but no second trip to memory.
 template <class T, u32 THREADS, u32 TEAM, u32 PER_THREAD, bool EARLY>
 LF_DEVICE void row_in_registers(const Params& p) {
     constexpr u32 WIDTH = PER_VECTOR<T>, PIECES = PER_THREAD / WIDTH;
+    if (!EARLY && block_index() == 0 && thread_index() == 0) prefetch_small_tensors(p);
     await_earlier_launches();
     const u32 wanted = p.first_row + block_index() * (THREADS / TEAM) + thread_index() / TEAM;
     // A team with no row has no columns, but still takes part in its wave's sums.
