@@ -17,7 +17,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use lanefuse::Device;
 use tracing::info_span;
 
@@ -48,6 +48,8 @@ pub struct Place<'a> {
     pub out: &'a Path,
     /// Whether a run that is in the folder may be continued.
     pub resume: bool,
+    /// What the trained model is to continue. It is checked now, rather than hours later.
+    pub prompt: Option<&'a str>,
 }
 
 /// The sizes of a run.
@@ -80,18 +82,16 @@ pub struct Trainer {
     saved: Option<u64>,
 }
 
-/// The settings of the run in a folder, if it has one that took a step.
+/// The settings of the run in a folder, if it has one. That may have ended before its first step.
 pub fn settings_in(out: &Path) -> Result<Option<Settings>> {
-    Ok(match Contents::of(out, true)? {
-        Contents::Run { record, .. } => Some(record.settings),
-        Contents::Nothing => None,
-    })
+    Contents::of(out, true)?;
+    Ok(Record::read(out)?.map(|record| record.settings))
 }
 
 impl Trainer {
     /// Begins a run, or resumes one. No file of it is changed before all has been checked.
     pub fn start(
-        Place { device, capacity, out, resume }: Place,
+        Place { device, capacity, out, resume, prompt }: Place,
         settings: Settings,
         progress: &mut dyn FnMut(Download),
     ) -> Result<Self> {
@@ -101,6 +101,11 @@ impl Trainer {
         contents.check_settings(&settings)?;
         let start = Start::open(&settings, contents.has_checkpoint().then_some(out), progress)?;
         let sizes = start.sizes;
+        if let Some(prompt) = prompt {
+            let (tokens, most) =
+                (start.encode(prompt).context("cannot use --sample")?.len(), sizes.context - 1);
+            ensure!(tokens <= most, "--sample has {tokens} tokens; shorten it to {most}");
+        }
         let data = Data::open(&settings, &|text| start.encode(text), sizes.vocabulary)?;
         let memory = Memory { device, capacity, sizes: &sizes, settings: &settings };
         let bytes = memory.needed();

@@ -36,7 +36,8 @@ impl Encoding {
     pub(super) fn encode(self, text: &str) -> Result<Vec<u32>> {
         let engine = self.engine();
         let encoded = engine.encode(text, &engine.special_tokens());
-        Ok(encoded.map_err(|cause| anyhow!(cause.message))?.0)
+        const CURE: &str = "break up any run of a million or so like characters";
+        Ok(encoded.map_err(|cause| anyhow!("{}; {CURE}", cause.message))?.0)
     }
 
     /// tokenizer_config.json

@@ -104,9 +104,15 @@ impl Flags {
         let base = resumed.unwrap_or_else(|| self.defaults(device));
         // A run can then be resumed from any folder.
         let data = self.data.iter().map(path::absolute).collect::<Result<Vec<_>, _>>()?;
+        let init = self.init.map(|typed| match path::absolute(&typed) {
+            Ok(folder) if folder.is_dir() || Some(&folder) == base.init.as_ref() => {
+                folder.components().collect()
+            }
+            _ => typed,
+        });
         Ok(Settings {
             data: if data.is_empty() { base.data } else { data },
-            init: self.init.or(base.init),
+            init: init.or(base.init),
             preset: self.preset.or(base.preset),
             tokenizer: self.tokenizer.or(base.tokenizer),
             steps: self.steps.unwrap_or(base.steps),

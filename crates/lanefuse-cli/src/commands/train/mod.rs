@@ -47,7 +47,8 @@ impl Train {
         let resumed = if resume { settings_in(&out)? } else { None };
         let settings = flags.settings(resumed, &device)?;
         let capacity = device_info(&device).memory;
-        let place = Place { device: &device, capacity, out: &out, resume };
+        let place =
+            Place { device: &device, capacity, out: &out, resume, prompt: sample.as_deref() };
         let trainer =
             console::with_downloads(|progress| Trainer::start(place, settings.clone(), progress))?;
         let summary = trainer.summary();

@@ -62,15 +62,19 @@ fn what_a_kill_leaves_is_cleared_away() {
 fn a_run_without_a_checkpoint_begins_again_and_one_without_a_step_binds_nobody() {
     let folder = folder();
     let whole = train(&folder, "whole", "--steps 3");
-    for (out, flags) in [("early", "--steps 3"), ("unbegun", "--steps 3 --no-shuffle")] {
-        train(&folder, out, flags);
+    for (out, seed, logged) in [("early", 0, "{}"), ("unbegun", 0, ""), ("replaced", 1, "")] {
+        train(&folder, out, &format!("--steps 3 --seed {seed}"));
         for file in ["checkpoint.safetensors", "model.safetensors", "tokenizer.json"] {
             fs::remove_file(folder.path(out).join(file)).unwrap();
         }
+        folder.write(&format!("{out}/metrics.jsonl"), logged);
     }
-    folder.write("unbegun/metrics.jsonl", "");
+    assert_eq!(train(&folder, "replaced", "--steps 3"), whole);
     for out in ["early", "unbegun"] {
-        assert_eq!(train(&folder, out, "--steps 3 --resume"), whole);
+        // With no flag, and from another folder.
+        let mut resume = folder.command("train --out . --resume");
+        finish(resume.current_dir(folder.path(out))).succeeds();
+        assert_same_run(&folder, out, "whole");
         assert!(folder.path(out).join("tokenizer.json").exists());
     }
 }
@@ -129,6 +133,7 @@ fn a_resumed_run_stays_the_same_run() {
         ("--batch 3", "--batch times --accumulate is 3"),
         ("--steps 2", "the run has done 3"),
         ("--data other", "that the run began with"),
+        (&format!("--steps 4 --sample {}", "a,".repeat(2000)), "--sample has"),
     ] {
         folder.run(&format!("train --out run --resume {flags}")).fails(1, &[cause]);
     }
@@ -136,7 +141,7 @@ fn a_resumed_run_stays_the_same_run() {
 
     fs::rename(folder.path("text"), folder.path("moved")).unwrap();
     folder
-        .run("train --out run --resume --data moved --steps 4 --batch 1 --accumulate 2")
+        .run("train --out run --resume --init ./gpt2/ --data moved --steps 4 --batch 1 --accumulate 2")
         .succeeds();
     assert_eq!(metrics(&folder, "run").len(), 4);
 }

@@ -61,7 +61,7 @@ impl Contents {
         let Self::Run { record, .. } = self else { return Ok(()) };
         ensure!(
             data == record.data,
-            "the data's {} tokens are not the {} that the run began with; \
+            "the data, of {} tokens, differs from the files of {} that the run began with; \
              restore them, or begin a new run with this one as its --init",
             data.tokens,
             record.data.tokens
