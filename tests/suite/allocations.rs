@@ -4,10 +4,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lanefuse::{
-    AdamW, Add, Attention, AttentionDecode, CacheWrite, CopyTensor, CrossEntropy, DType, Device,
-    Embedding, EmbeddingBackward, Fill, GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu,
-    GluKind, GradNorm, LayerNorm, LayerNormBackward, MinGru, MoeGate, PackedWeight, Result,
-    RmsNorm, Rope, Sample, Scale, SoftmaxTopK, Sum, Tensor, TopKPerRow, WeightFormat,
+    AdamW, Add, Attention, AttentionBackward, AttentionDecode, CacheWrite, CopyTensor,
+    CrossEntropy, DType, Device, Embedding, EmbeddingBackward, Fill, GatedRmsNormQuant, Gelu,
+    GeluBackward, GeluKind, Gemv, Glu, GluKind, GradNorm, LayerNorm, LayerNormBackward, Matmul,
+    MatmulBackward, MinGru, MoeGate, PackedWeight, Result, RmsNorm, Rope, Sample, Scale,
+    SoftmaxTopK, Sum, Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, is_quick, trial_with, variants};
 
@@ -81,6 +82,7 @@ fn repeated_calls(device: &Device) -> Result<()> {
     transformer_ops(device)?;
     row_gradients(device)?;
     products(device)?;
+    matrix_gradients(device)?;
     device.synchronize()
 }
 
@@ -153,6 +155,27 @@ fn row_gradients(device: &Device) -> Result<()> {
         EmbeddingBackward::new(9).run_into(&ids, &gradient, Some(table.view_mut()), None)
     };
     assert_eq!(allocations_when_repeated(calls)?, 0, "the row-wise gradients");
+    Ok(())
+}
+
+fn matrix_gradients(device: &Device) -> Result<()> {
+    let zeros = |shape: &[usize]| Tensor::zeros(device, DType::BF16, shape);
+    let (x, mut y, mut sums) = (zeros(&[8, 8])?, zeros(&[8, 8])?, zeros(&[8])?);
+    let (q, lse) = (x.view().reshape([1, 8, 1, 8])?, Tensor::zeros(device, DType::F32, [1, 1, 8])?);
+    let calls = || {
+        Matmul::new().bias(&sums).run_into(&x, &x, &mut y)?;
+        MatmulBackward::new().run_into(
+            &x,
+            &x,
+            &x,
+            None,
+            Some(y.view_mut()),
+            Some(sums.view_mut()),
+        )?;
+        let grads = [None, Some(y.view_mut().reshape([1, 8, 1, 8])?), None];
+        AttentionBackward::new().run_into([q; 3], q, &lse, q, grads)
+    };
+    assert_eq!(allocations_when_repeated(calls)?, 0, "matmul and attention's gradients");
     Ok(())
 }
 

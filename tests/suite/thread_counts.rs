@@ -6,10 +6,10 @@ use std::process::Command;
 
 use lanefuse::internals::Rng;
 use lanefuse::{
-    AdamW, Add, Attention, AttentionDecode, CacheWrite, CrossEntropy, Device, EmbeddingBackward,
-    GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind, GradNorm, LayerNorm,
-    LayerNormBackward, MinGru, MoeGate, PackedWeight, RmsNorm, Rope, Sample, SoftmaxTopK, Sum,
-    Tensor, TopKPerRow, WeightFormat,
+    AdamW, Add, Attention, AttentionBackward, AttentionDecode, CacheWrite, CrossEntropy, Device,
+    EmbeddingBackward, GatedRmsNormQuant, Gelu, GeluBackward, GeluKind, Gemv, Glu, GluKind,
+    GradNorm, LayerNorm, LayerNormBackward, Matmul, MatmulBackward, MinGru, MoeGate, PackedWeight,
+    RmsNorm, Rope, Sample, SoftmaxTopK, Sum, Tensor, TopKPerRow, WeightFormat,
 };
 use lanefuse_tests::{devices, trial_with};
 use libtest_mimic::Failed;
@@ -104,6 +104,21 @@ fn row_gradients(device: &Device, x: Tensor) -> Result<Vec<Tensor>, lanefuse::Er
     Ok(vec![norm.weight, norm.bias.unwrap(), gelu.column_sums.unwrap(), table])
 }
 
+/// `heads` is `[1, T, H, D]`. Our own products are cut to suit the threads, so each variant runs.
+fn matrix_gradients(heads: &Tensor) -> Result<Vec<Tensor>, lanefuse::Error> {
+    let attended = Attention::new().causal(true).lse(true).run(heads, heads, heads)?;
+    let backward = AttentionBackward::new().causal(true);
+    let grads = backward.run([heads.view(); 3], &attended.out, &attended.lse.unwrap(), heads)?;
+    let x = grads.k.view().reshape([heads.shape()[1], heads.shape()[2] * heads.shape()[3]])?;
+    let mut all = Vec::new();
+    for variant in ["gemm", "portable"] {
+        let y = Matmul::new().transpose_b(true).variant(variant).run(x, x)?;
+        let grads = MatmulBackward::new().transpose_b(true).variant(variant).run(x, x, &y)?;
+        all.extend([grads.a, grads.b, grads.bias]);
+    }
+    Ok(all)
+}
+
 /// Sums that are made in parts, and a step that depends on one. `x` has no negative value.
 fn hash_optimiser_ops(x: &Tensor, digest: &mut DefaultHasher) -> Result<(), lanefuse::Error> {
     let flat = x.view().reshape([x.layout().len()])?;
@@ -150,7 +165,11 @@ fn print_transformer_digest(device: &Device) -> Result<(), lanefuse::Error> {
         Gemv::new(&experts).ids(&routing.ids).expert_weights(&routing.weights).run(&hidden)?;
 
     let mut digest = DefaultHasher::new();
-    for floats in row_gradients(device, hidden)?.into_iter().chain([prompt, step, mixed]) {
+    for floats in row_gradients(device, hidden)?
+        .into_iter()
+        .chain(matrix_gradients(&x)?)
+        .chain([prompt, step, mixed])
+    {
         floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(&mut digest));
     }
     println!("transformer: {:x}", digest.finish());

@@ -19,7 +19,7 @@
 //! | method | does |
 //! |---|---|
 //! | `run` | allocates the outputs and returns them |
-//! | `run_into` | writes to the caller's [`ViewMut`]s, and from the second call on allocates nothing |
+//! | `run_into` | writes to the caller's [`ViewMut`]s, and from the second call on allocates nothing, except in an `f32` [`Matmul`] on the CPU |
 //! | `plan` | tells the outputs' shapes, the scratch size, the variant and why, from shapes alone |
 //! | `prepare` | compiles and reserves all that calls up to a size can need |
 //! | `variant` | forces a variant |

@@ -50,9 +50,9 @@ const VARIANTS: &[Variant<Problem>] = &[
     gpu::LIBRARY,
     gpu::STRIPS,
     gpu::BASELINE,
+    cpu::gemm::GEMM,
     cpu::blocked::AVX512,
     cpu::blocked::AVX2,
-    cpu::gemm::GEMM,
     cpu::blocked::PORTABLE,
     cpu::blocked::BASELINE,
 ];
