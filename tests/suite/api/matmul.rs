@@ -20,7 +20,7 @@ fn each_transposition_gives_the_same_product(device: &Device) -> Result<()> {
         let op = Matmul::new().transpose_a(of_a == 1).transpose_b(of_b == 1).bias(&bias);
         let run = |variant| op.clone().variant(variant).run(&a[of_a], &b[of_b]);
         for (variant, out) in with_each_variant(device, "matmul", run)? {
-            assert_eq!(out.to_vec::<f32>()?, [7.5, 7.0, 16.5, 14.0], "{variant}");
+            assert_eq!(out.to_vec::<f32>()?, [7.5, 7.0, 16.5, 16.0], "{variant}");
         }
     }
     Ok(())

@@ -139,13 +139,10 @@ LF_DEVICE void summarise(const BackwardParams& p, Place place) {
     }
 }
 
-}  // namespace plain
-
 // A block takes 32 queries through tiles of keys, or 32 keys through tiles of queries, in f32
 // multiply-adds. A head of more than 64 columns is gone through again for each 64 of the gradient.
 template <class T, bool OF_KEYS>
-LF_DEVICE void baseline_backward(const BackwardParams& p) {
-    using namespace plain;
+LF_DEVICE void backward(const BackwardParams& p) {
     LF_SHARED Slab<COLUMNS> q, grad_out, k, v;
     LF_SHARED Slab<TOKENS> weights, grad_scores;
     const u32 own_heads = OF_KEYS ? p.kv_heads : p.heads(), own_end = OF_KEYS ? p.keys : p.queries;
@@ -206,5 +203,7 @@ LF_DEVICE void baseline_backward(const BackwardParams& p) {
         if (OF_KEYS) store<T>(value_sums, 1, p.grad_v, own, start, p.head_len);
     }
 }
+
+}  // namespace plain
 
 }  // namespace lf::attention

@@ -21,7 +21,7 @@ pub(super) static SOURCE: Source = Source {
 };
 
 const BASELINE_KERNEL: Kernel =
-    Kernel::new::<BackwardParams>(&SOURCE, "attention::baseline_backward", THREADS as u32)
+    Kernel::new::<BackwardParams>(&SOURCE, "attention::plain::backward", THREADS as u32)
         .blocks_per_unit(3);
 pub(super) static QUERY_KERNELS: [Kernel; 3] = BASELINE_KERNEL.arguments("false").for_each_float();
 pub(super) static KEY_KERNELS: [Kernel; 3] = BASELINE_KERNEL.arguments("true").for_each_float();

@@ -9,9 +9,7 @@
 #include "attention.cuh"
 #include "strips.cuh"
 
-namespace lf::attention {
-
-namespace strips {
+namespace lf::attention::strips {
 
 using matrix::await_products;
 using matrix::Factor;
@@ -233,11 +231,8 @@ struct Softmax {
     }
 };
 
-}  // namespace strips
-
 template <class T, u32 PARTS>
-LF_DEVICE void in_strips(const Params& p) {
-    using namespace strips;
+LF_DEVICE void forward(const Params& p) {
     struct Room {
         Tokens<PARTS> q;
         KeyStage<PARTS> stages[STAGES];
@@ -280,4 +275,4 @@ LF_DEVICE void in_strips(const Params& p) {
     }
 }
 
-}  // namespace lf::attention
+}  // namespace lf::attention::strips

@@ -45,11 +45,15 @@ const fn families<P: gpu::Params>(
     ]
 }
 
-static FOR_OUT: Families = families::<Params>(&SOURCE, "attention::in_strips", [5, 0], 4);
+static FOR_OUT: Families = families::<Params>(&SOURCE, "attention::strips::forward", [5, 0], 4);
 static FOR_QUERIES: Families =
-    families::<BackwardParams>(&BACKWARD_SOURCE, "attention::queries_in_strips", [6, 0], 4);
-static FOR_KEYS: Families =
-    families::<BackwardParams>(&BACKWARD_SOURCE, "attention::keys_in_strips", [6, SUMMARY_ROOM], 3);
+    families::<BackwardParams>(&BACKWARD_SOURCE, "attention::strips::of_queries", [6, 0], 4);
+static FOR_KEYS: Families = families::<BackwardParams>(
+    &BACKWARD_SOURCE,
+    "attention::strips::of_keys",
+    [6, SUMMARY_ROOM],
+    3,
+);
 
 pub(crate) const FORWARD: Variant<Problem> = Variant::gpu(
     "strips",

@@ -6,9 +6,7 @@
 #include "attention_backward.cuh"
 #include "attention_strips.cuh"
 
-namespace lf::attention {
-
-namespace strips {
+namespace lf::attention::strips {
 
 template <u32 PARTS, bool HAS_SUMMARIES = matrix::COPIES_IN_BACKGROUND>
 struct QueryStage {
@@ -97,22 +95,14 @@ struct Audience {
 
     template <u32 PARTS>
     LF_DEVICE auto begin_ring(const BackwardParams& p, QueryStage<PARTS> (&stages)[STAGES]) const {
-        Feed q = {}, grad_out = {};
-        const Summaries* summaries = nullptr;
-        u32 head = share.head * p.group, start = p.queries;
+        // Feeds that were carried from step to step would cost more registers than there are.
+        u32 head = share.head * p.group, start = begin;
         const auto fill = [=, &p](QueryStage<PARTS>& stage) mutable {
-            if (start >= p.queries) {
-                start = begin;
-                q = Feed::of(share.window(p, p.q, head, start, p.queries));
-                grad_out = Feed::of(share.window(p, p.grad_out, head, start, p.queries));
-                summaries = p.summaries_of(share.sequence, head++, start);
-            }
-            stage.q.start(q);
-            stage.grad_out.start(grad_out);
-            stage.start_summaries(summaries++);
+            stage.q.start(Feed::of(share.window(p, p.q, head, start, p.queries)));
+            stage.grad_out.start(Feed::of(share.window(p, p.grad_out, head, start, p.queries)));
+            stage.start_summaries(p.summaries_of(share.sequence, head, start));
             start += SIDE;
-            q = q.from(SIDE, 0);
-            grad_out = grad_out.from(SIDE, 0);
+            if (start >= p.queries) start = begin, ++head;
         };
         return matrix::begin_ring(stages, divide_up(p.queries - begin, SIDE) * p.group, fill);
     }
@@ -143,11 +133,8 @@ LF_DEVICE void weigh(Strip& scores, Strip& grads, f32 scale_log2, Lse lse_log2, 
         grads.at[at] = scores.at[at] * (grads.at[at] - mean(at));
 }
 
-}  // namespace strips
-
 template <class T, u32 PARTS>
-LF_DEVICE void queries_in_strips(const BackwardParams& p) {
-    using namespace strips;
+LF_DEVICE void of_queries(const BackwardParams& p) {
     struct Room {
         Tokens<PARTS> q;
         Tokens<PARTS> grad_out;
@@ -186,8 +173,7 @@ LF_DEVICE void queries_in_strips(const BackwardParams& p) {
 }
 
 template <class T, u32 PARTS>
-LF_DEVICE void keys_in_strips(const BackwardParams& p) {
-    using namespace strips;
+LF_DEVICE void of_keys(const BackwardParams& p) {
     struct Room {
         Tokens<PARTS> k;
         Tokens<PARTS> v;
@@ -233,4 +219,4 @@ LF_DEVICE void keys_in_strips(const BackwardParams& p) {
     if (p.grad_v.is_present()) of_v.store(share.own(p, p.grad_v), room.v);
 }
 
-}  // namespace lf::attention
+}  // namespace lf::attention::strips
