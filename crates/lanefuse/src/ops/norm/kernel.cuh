@@ -150,7 +150,6 @@ template <class T, u32 THREADS, u32 TEAM, u32 PER_THREAD, bool EARLY>
 LF_DEVICE void row_in_registers(const Params& p) {
     constexpr u32 WIDTH = PER_VECTOR<T>, PIECES = PER_THREAD / WIDTH;
     if (!EARLY && block_index() == 0 && thread_index() == 0) prefetch_small_tensors(p);
-    await_earlier_launches();
     const u32 wanted = p.first_row + block_index() * (THREADS / TEAM) + thread_index() / TEAM;
     // A team with no row has no columns, but still takes part in its wave's sums.
     const u32 row = smaller(wanted, p.rows - 1), columns = row == wanted ? p.columns : 0;
@@ -163,6 +162,10 @@ LF_DEVICE void row_in_registers(const Params& p) {
         }
     };
 
+    // No team asks for the first rows ahead of time, so they come while the launch before ends.
+    if (member == 0 && row < p.rows_ahead)
+        prefetch_span(p.x.start<const T>(row), p.columns * sizeof(T));
+    await_earlier_launches();
     Piece<T> x[PIECES] = {};
     const T* x_row = p.x.start<const T>(row);
     for_each_piece([&](u32 piece, u32 column) { x[piece] = Piece<T>::load(x_row + column); });
