@@ -134,7 +134,8 @@ impl Board {
             let both = |it: &Row| {
                 backward.iter().find(|other| other.shape == it.shape).map(|other| it.and(other))
             };
-            Some((format!("{op}+{name}"), forward.iter().filter_map(both).collect()))
+            let rows: Vec<_> = forward.iter().filter_map(both).collect();
+            (!rows.is_empty()).then(|| (format!("{op}+{name}"), rows))
         });
         sections.extend(pairs.collect::<Vec<_>>());
 
