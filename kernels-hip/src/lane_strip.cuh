@@ -10,9 +10,9 @@ namespace lf {
 
 // Here a copy from global to shared memory is done when it returns.
 LF_DEVICE void start_copy(Bytes16* to, const Bytes16* from, bool is_wanted) {
-    Bytes16 vector = {};
-    if (is_wanted) vector = *from;
-    *to = vector;
+    // A choice between two structs would go through scratch memory.
+    using Words = u32 __attribute__((ext_vector_type(4), may_alias));
+    *reinterpret_cast<Words*>(to) = is_wanted ? *reinterpret_cast<const Words*>(from) : Words{};
 }
 
 }  // namespace lf
