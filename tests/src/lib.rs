@@ -1,6 +1,8 @@
 //! What the test programs share: which devices to test on, and what to do about one that is missing.
 
+pub mod cluster;
 pub mod events;
+pub mod stand_ins;
 
 use lanefuse::Device;
 use libtest_mimic::{Arguments, Failed, Trial};

@@ -140,6 +140,7 @@ fn constants() {
         SUCCESS: hipError_t::hipSuccess, hipError_t_hipSuccess;
         OUT_OF_MEMORY: hipError_t::hipErrorOutOfMemory, hipError_t_hipErrorOutOfMemory;
         NO_DEVICE: hipError_t::hipErrorNoDevice, hipError_t_hipErrorNoDevice;
+        NOT_READY: hipError_t::hipErrorNotReady, hipError_t_hipErrorNotReady;
         ATTRIBUTE_MULTIPROCESSOR_COUNT:
             hipDeviceAttribute_t::hipDeviceAttributeMultiprocessorCount,
             hipDeviceAttribute_t_hipDeviceAttributeMultiprocessorCount;

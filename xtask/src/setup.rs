@@ -13,6 +13,8 @@ use crate::tools::{FOLDER_VARIABLE, Tools};
 const LINTERS: &[&str] = &["clang-format==23.1.5", "mypy==2.5.0", "ruff==0.17.8"];
 const NVRTC: &[&str] = &["nvidia-cuda-nvrtc==13.0.88"];
 const ROCM: &[&str] = &["hip-runtime-amd=6.3.3", "rocm-comgr=6.3.3"];
+/// One for each of MPI's two binary interfaces.
+const MPI: [&str; 2] = ["mpich=5.0.2", "openmpi=5.0.11"];
 /// Debian keeps only the latest revision of a package, so its name is the pin.
 const SYSTEM_PACKAGES: &[&str] = &["binutils", "clang-22", "lld-22", "llvm-22", "librocprim-dev"];
 const QEMU_PACKAGE: &str = "qemu-user-static";
@@ -31,7 +33,10 @@ pub fn run(tools: &Tools) -> Result<()> {
     install_linters(tools)?;
     install_nvrtc(tools)?;
     install_qemu(tools)?;
-    install_rocm(tools)?;
+    install_from_conda(&tools.rocm(), ROCM)?;
+    for (folder, package) in tools.mpi().iter().zip(MPI) {
+        install_from_conda(folder, &[package])?;
+    }
     install_system_packages()?;
     eprintln!("The tools are in {}.", tools.folder.display());
     Ok(())
@@ -104,14 +109,14 @@ fn install_qemu(tools: &Tools) -> Result<()> {
     link(tools, &tools.qemu().join("usr/bin"), QEMU)
 }
 
-fn install_rocm(tools: &Tools) -> Result<()> {
-    provide(&tools.rocm(), ROCM, || {
+fn install_from_conda(folder: &Path, packages: &[&str]) -> Result<()> {
+    provide(folder, packages, || {
         ensure!(
             is_on_path("micromamba"),
-            "AMD's runtime comes from conda-forge: put `micromamba` on the PATH and run this again"
+            "it comes from conda-forge: put `micromamba` on the PATH and run this again"
         );
         let mut create = command("micromamba create --yes --quiet --channel conda-forge --prefix");
-        create.arg(tools.rocm()).args(ROCM).run()
+        create.arg(folder).args(packages).run()
     })
 }
 

@@ -40,14 +40,22 @@ impl Tools {
         self.folder.join("rocm")
     }
 
+    /// MPICH and Open MPI.
+    pub fn mpi(&self) -> [PathBuf; 2] {
+        ["mpich", "openmpi"].map(|name| self.folder.join(name))
+    }
+
     pub fn qemu(&self) -> PathBuf {
         self.folder.join("qemu")
     }
 
     /// The pinned programs come first on the path, but libraries that the user named come before ours.
-    fn variables(&self) -> Result<[(&'static str, OsString); 2]> {
+    fn variables(&self) -> Result<[(&'static str, OsString); 4]> {
         let libraries = [self.nvrtc().join("nvidia/cu13/lib"), self.rocm().join("lib")];
+        let [mpich, open_mpi] = self.mpi().map(|it| it.join("bin/mpirun").into());
         Ok([
+            ("LANEFUSE_TEST_MPICH", mpich),
+            ("LANEFUSE_TEST_OPENMPI", open_mpi),
             ("PATH", join([self.bin()].into_iter().chain(folders_in("PATH")))?),
             (LIBRARY_PATH, join(folders_in(LIBRARY_PATH).into_iter().chain(libraries))?),
         ])

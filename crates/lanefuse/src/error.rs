@@ -81,6 +81,18 @@ pub enum Error {
         cure: &'static str,
     },
 
+    /// The ranks cannot meet, or one of them no longer answers. The communicator is of no more use.
+    #[error("rank {rank} of {ranks} cannot go on: {cause}")]
+    #[non_exhaustive]
+    Communication {
+        /// This process's number.
+        rank: usize,
+        /// How many processes there are.
+        ranks: usize,
+        /// What it waited for, or what the library reported.
+        cause: String,
+    },
+
     /// Tuning failed, and wrote nothing.
     #[error("cannot tune {device}: {cause}")]
     #[non_exhaustive]

@@ -41,6 +41,7 @@
 //! [`View::from_raw`] and [`Device::with_raw_stream`] take another library's memory and stream.
 //! [`Device::capture`] records a [`Graph`], [`Device::with_scratch`] takes the caller's workspace, and
 //! [`Device::submit`] overlaps work on a second stream. Choices and compilations are `tracing` events.
+//! [`Launch`] connects the devices of several processes in a [`Communicator`].
 
 // Ops declare things that only the tools or a GPU backend read. A full build finds what none does.
 #![cfg_attr(
@@ -59,11 +60,13 @@ mod error;
 pub mod internals;
 mod layout;
 mod ops;
+mod ranks;
 mod simd;
 mod tensor;
 mod tools;
 
 pub use backend::BackendKind;
+pub use backend::collective::{Reduction, shard_range};
 pub use dispatch::Plan;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
@@ -94,6 +97,7 @@ pub use ops::sample::{Sample, Sampled};
 pub use ops::softmax_topk::{SoftmaxOutput, SoftmaxTopK, TopProbs};
 pub use ops::sum::Sum;
 pub use ops::topk_per_row::{TopColumns, TopKOrder, TopKPerRow};
+pub use ranks::{Collectives, Communicator, Launch};
 pub use tensor::{Device, Graph, Pending, Tensor, View, ViewMut};
 pub use tools::Progress;
 pub use tools::tune::{Tune, Tuned};

@@ -1,58 +1,14 @@
 //! A made-up machine: a folder of stand-in libraries, and an environment that names nothing else.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
-use std::{env, fs};
 
+use lanefuse_tests::stand_ins::{DRIVER, NVRTC, StandIn, can_be_built};
 use tempfile::TempDir;
 
 /// The argument that makes this program the child.
 pub const CHILD_FLAG: &str = "--child";
-
-pub struct StandIn {
-    source: &'static str,
-    soname: &'static str,
-    cfg: &'static str,
-    built: OnceLock<Vec<u8>>,
-}
-
-pub static DRIVER: StandIn = StandIn::driver("complete");
-pub static INCOMPLETE_DRIVER: StandIn = StandIn::driver("incomplete");
-pub static NVRTC: StandIn = StandIn::nvrtc("complete");
-pub static INCOMPLETE_NVRTC: StandIn = StandIn::nvrtc("incomplete");
-
-impl StandIn {
-    const fn driver(cfg: &'static str) -> Self {
-        let source = include_str!("stand_ins/driver.rs");
-        Self { source, soname: "libcuda.so.1", cfg, built: OnceLock::new() }
-    }
-
-    const fn nvrtc(cfg: &'static str) -> Self {
-        let source = include_str!("stand_ins/nvrtc.rs");
-        Self { source, soname: "libnvrtc.so.13", cfg, built: OnceLock::new() }
-    }
-
-    pub fn library(&self) -> &[u8] {
-        self.built.get_or_init(|| {
-            let folder = tempfile::tempdir().unwrap();
-            fs::write(folder.path().join("stand_in.rs"), self.source).unwrap();
-            let status = rustc()
-                .arg(folder.path().join("stand_in.rs"))
-                .args(["--edition=2024", "--crate-type=cdylib", "-Cstrip=debuginfo"])
-                .args(["--cfg", self.cfg, &format!("-Clink-arg=-Wl,-soname,{}", self.soname)])
-                .arg("-o")
-                .arg(folder.path().join(self.soname))
-                .status();
-            assert!(status.unwrap().success(), "rustc cannot build {}", self.soname);
-            fs::read(folder.path().join(self.soname)).unwrap()
-        })
-    }
-}
-
-fn rustc() -> Command {
-    Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-}
 
 fn is_installed(libraries: &[&str], paths: &[&str]) -> bool {
     // SAFETY: a vendor's library, from the system's folders.
@@ -60,12 +16,10 @@ fn is_installed(libraries: &[&str], paths: &[&str]) -> bool {
         || paths.iter().any(|path| Path::new(path).exists())
 }
 
-/// Stand-ins need Linux and rustc, and would lose to a real driver.
+/// Stand-ins would lose to a real driver.
 pub fn without_real_driver() -> Result<(), String> {
-    if !cfg!(target_os = "linux") || rustc().arg("--version").output().is_err() {
-        Err("this is not a Linux with rustc".into())
-    } else if is_installed(&["libcuda.so", "libcuda.so.1"], &["/dev/nvidia0", "/usr/local/nvidia"])
-    {
+    can_be_built()?;
+    if is_installed(&["libcuda.so", "libcuda.so.1"], &["/dev/nvidia0", "/usr/local/nvidia"]) {
         Err("a real NVIDIA driver is installed".into())
     } else {
         Ok(())
@@ -89,9 +43,7 @@ impl Machine {
     /// With each library under its versioned name only.
     pub fn with(libraries: &[&StandIn]) -> Self {
         let machine = Self { home: tempfile::tempdir().unwrap(), variables: Vec::new() };
-        for stand_in in libraries {
-            fs::write(machine.path(stand_in.soname), stand_in.library()).unwrap();
-        }
+        libraries.iter().for_each(|stand_in| stand_in.install(machine.home.path()));
         machine
     }
 
@@ -114,6 +66,7 @@ impl Machine {
             .arg(CHILD_FLAG)
             .env_clear()
             .env("HOME", self.home.path())
+            .env("TMPDIR", self.home.path())
             .env("HIP_VISIBLE_DEVICES", "-1")
             .env("LANEFUSE_BACKEND", backend)
             .env("LANEFUSE_LIBRARY_PATH", self.home.path())

@@ -17,16 +17,19 @@ macro_rules! trials {
 
 mod cache;
 mod machine;
+mod ranks;
 mod startup;
 
-use lanefuse::{Add, DType, Device, Result, Tensor};
+use lanefuse::{Add, DType, Device, Launch, Result, Tensor};
 use lanefuse_tests::events;
 
 fn main() {
     if std::env::args().nth(1).as_deref() != Some(machine::CHILD_FLAG) {
-        lanefuse_tests::run([startup::trials(), cache::trials()].into_iter().flatten().collect());
+        lanefuse_tests::run(
+            [startup::trials(), cache::trials(), ranks::trials()].into_iter().flatten().collect(),
+        );
     }
-    let (outcome, events) = events::during(work);
+    let (outcome, events) = events::during(|| Launch::from_env()?.map_or_else(work, ranks::work));
     events.iter().for_each(|event| println!("{event}"));
     match outcome {
         Ok(device) => println!("WORKED on {device}"),

@@ -2,12 +2,10 @@
 
 use std::fs;
 
+use lanefuse_tests::stand_ins::{DRIVER, INCOMPLETE_DRIVER, INCOMPLETE_NVRTC, NVRTC};
 use libtest_mimic::Trial;
 
-use crate::machine::{
-    DRIVER, INCOMPLETE_DRIVER, INCOMPLETE_NVRTC, Machine, NVRTC, without_real_driver,
-    without_real_nvrtc,
-};
+use crate::machine::{Machine, without_real_driver, without_real_nvrtc};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials!(

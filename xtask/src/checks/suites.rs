@@ -24,7 +24,8 @@ pub fn workspace() -> Result<()> {
 /// What `setup` installs and what the hardware offers. The library is not asked, since a fault in
 /// its detection would then excuse the tests that show it.
 fn requirements() -> String {
-    let mut required = vec!["cpu:portable", "nvrtc", "hiprtc", "rocprim", "sim"];
+    let mut required =
+        vec!["cpu:portable", "nvrtc", "hiprtc", "rocprim", "sim", "mpich", "openmpi"];
     #[cfg(target_arch = "x86_64")]
     {
         use std::is_x86_feature_detected as has;

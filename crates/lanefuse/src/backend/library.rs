@@ -1,7 +1,7 @@
 //! Finds and loads vendors' shared libraries. A missing library or symbol is a value, not a panic.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
 pub(crate) const PATH_VARIABLE: &str = "LANEFUSE_LIBRARY_PATH";
 
@@ -11,7 +11,8 @@ const PREFIX_VARIABLES: [&str; 6] =
 const USUAL_PREFIXES: [&str; 4] =
     ["/usr/local/cuda", "/opt/cuda", "/usr/local/nvidia", "/opt/rocm"];
 /// Where NVIDIA's wheels put libraries, below `site-packages`.
-const WHEEL_FOLDERS: [&str; 3] = ["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cuda_nvrtc/lib"];
+const WHEEL_FOLDERS: [&str; 4] =
+    ["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cuda_nvrtc/lib", "nvidia/nccl/lib"];
 
 /// A loaded library. It is never unloaded, so its functions are plain pointers.
 #[derive(Debug, Clone)]
@@ -25,11 +26,18 @@ impl Library {
     /// Loads the first of `names` to be found: in `LANEFUSE_LIBRARY_PATH`, then by the system's
     /// loader, then in toolkits and Python environments. The error says what was tried.
     pub(crate) fn find(names: &[&str]) -> Result<Self, String> {
+        Self::find_with(names, &[])
+    }
+
+    /// The same, with some `likely` folders ahead of the system's loader.
+    pub(crate) fn find_with(names: &[&str], likely: &[PathBuf]) -> Result<Self, String> {
         let chosen = env::var_os(PATH_VARIABLE).unwrap_or_default();
         let chosen = env::split_paths(&chosen).filter(|folder| !folder.as_os_str().is_empty());
         let by_loader = PathBuf::new();
         let mut broken = None;
-        for folder in chosen.chain([by_loader]).chain(installed_folders()) {
+        for folder in
+            chosen.chain(likely.iter().cloned()).chain([by_loader]).chain(installed_folders())
+        {
             for path in names.iter().map(|name| folder.join(name)) {
                 match Self::open(&path) {
                     Ok(library) => return Ok(library),
@@ -64,6 +72,18 @@ impl Library {
         // SAFETY: the caller vouches for the type, and the library is never unloaded.
         let symbol = unsafe { self.handle.get::<F>(name) };
         symbol.map(|found| *found).map_err(|_| format!("{} has no {name}", self.path.display()))
+    }
+
+    /// Where a symbol of any kind is.
+    pub(crate) fn address(&self, name: &str) -> Result<usize, String> {
+        // SAFETY: the pointer is not called.
+        unsafe { self.function::<unsafe extern "C" fn()>(name) }.map(|it| it as usize)
+    }
+}
+
+impl fmt::Display for Library {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.display().fmt(f)
     }
 }
 

@@ -1,12 +1,12 @@
 //! What a kind of hardware must provide: memory, ordered streams and timing. A backend knows no op.
 
+pub(crate) mod collective;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda-backend")]
 pub(crate) mod cuda;
 pub(crate) mod gpu;
 #[cfg(feature = "hip")]
 pub(crate) mod hip;
-#[cfg(feature = "gpu")]
 pub(crate) mod library;
 pub(crate) mod select;
 pub(crate) mod store;

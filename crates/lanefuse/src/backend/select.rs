@@ -38,27 +38,48 @@ enum Choice {
     Gpu(BackendKind, usize),
 }
 
-/// The backend that `LANEFUSE_BACKEND` names, or the best one if it is unset or empty.
-pub(crate) fn from_environment() -> Result<&'static dyn Backend> {
+/// The backend that `LANEFUSE_BACKEND` names, or the best one if it is unset or empty. Unless the
+/// name has a number, the processes of a machine take its GPUs in turn, by their `local_rank`.
+pub(crate) fn from_environment(local_rank: usize) -> Result<&'static dyn Backend> {
     let name = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
-    by_name(&name.to_string_lossy())
+    for_rank(&name.to_string_lossy(), local_rank)
 }
 
 pub(crate) fn by_name(name: &str) -> Result<&'static dyn Backend> {
+    for_rank(name, 0)
+}
+
+fn for_rank(name: &str, local_rank: usize) -> Result<&'static dyn Backend> {
     let started = match name.trim().to_ascii_lowercase().as_str() {
-        "" | "auto" => best(),
-        lowered => parse(lowered).ok_or_else(unknown_name).and_then(start),
+        "" | "auto" => best(local_rank),
+        lowered => parse(lowered, local_rank).ok_or_else(unknown_name).and_then(start),
     };
     started.map_err(|obstacle| obstacle.into_error(name))
 }
 
-fn parse(name: &str) -> Option<Choice> {
+fn parse(name: &str, local_rank: usize) -> Option<Choice> {
     let (kind, detail) = name.split_once(':').map_or((name, None), |(a, b)| (a, Some(b)));
     if kind == "cpu" {
         return detail.map_or(Some(Level::best()), Level::from_name).map(Choice::Cpu);
     }
     let kind = GPU_KINDS.into_iter().find(|gpu| gpu.to_string() == kind)?;
-    Some(Choice::Gpu(kind, detail.map_or(Some(0), |ordinal| ordinal.parse().ok())?))
+    let Some(ordinal) = detail else { return Some(gpu_in_turn(kind, local_rank)) };
+    Some(Choice::Gpu(kind, ordinal.parse().ok()?))
+}
+
+/// A scheduler may show each rank only its own GPU.
+fn gpu_in_turn(kind: BackendKind, local_rank: usize) -> Choice {
+    Choice::Gpu(kind, if local_rank == 0 { 0 } else { local_rank % gpu_count(kind).max(1) })
+}
+
+fn gpu_count(kind: BackendKind) -> usize {
+    match kind {
+        #[cfg(feature = "cuda-backend")]
+        BackendKind::Cuda => super::cuda::device_count(),
+        #[cfg(feature = "hip")]
+        BackendKind::Hip => super::hip::device_count(),
+        _ => 0,
+    }
 }
 
 fn unknown_name() -> Obstacle {
@@ -66,10 +87,10 @@ fn unknown_name() -> Obstacle {
     Obstacle::new("there is no such backend", format!("{BACKEND_VARIABLE} takes {names}"))
 }
 
-fn best() -> Result<&'static dyn Backend, Obstacle> {
+fn best(local_rank: usize) -> Result<&'static dyn Backend, Obstacle> {
     static WARNED: [Once; GPU_KINDS.len()] = [const { Once::new() }; GPU_KINDS.len()];
     for (kind, warned) in GPU_KINDS.into_iter().zip(&WARNED) {
-        match start(Choice::Gpu(kind, 0)) {
+        match start(gpu_in_turn(kind, local_rank)) {
             Ok(backend) => return Ok(backend),
             Err(Obstacle { cause, cure, gpu_seen: true }) => warned.call_once(|| {
                 tracing::warn!("found a {kind} GPU but cannot use it: {cause}; {cure}");
@@ -115,13 +136,7 @@ pub fn survey() -> Vec<(String, Result<&'static super::DeviceInfo>)> {
         found.push((name, outcome));
     };
     for kind in GPU_KINDS {
-        let count = match kind {
-            #[cfg(feature = "cuda-backend")]
-            BackendKind::Cuda => super::cuda::device_count(),
-            #[cfg(feature = "hip")]
-            BackendKind::Hip => super::hip::device_count(),
-            _ => 0,
-        };
+        let count = gpu_count(kind);
         if count == 0 {
             note(kind.to_string(), start(Choice::Gpu(kind, 0)));
         }
@@ -142,8 +157,8 @@ mod tests {
     #[test]
     fn names_ignore_case_and_surrounding_space() {
         assert_eq!(by_name(" CPU:Portable\r\n").unwrap().info().id, "cpu:portable");
-        assert_eq!(parse("cuda"), Some(Choice::Gpu(BackendKind::Cuda, 0)));
-        assert_eq!(parse("hip:3"), Some(Choice::Gpu(BackendKind::Hip, 3)));
+        assert_eq!(parse("cuda", 0), Some(Choice::Gpu(BackendKind::Cuda, 0)));
+        assert_eq!(parse("hip:3", 1), Some(Choice::Gpu(BackendKind::Hip, 3)));
     }
 
     #[test]

@@ -55,7 +55,7 @@ static KNOWN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 impl Device {
     /// The device that `LANEFUSE_BACKEND` names, or else the first of CUDA, HIP and the CPU to start.
     pub fn auto() -> Result<Self> {
-        Self::default_stream(select::from_environment()?)
+        Self::default_stream(select::from_environment(0)?)
     }
 
     /// The CPU at its highest vector level, whatever `LANEFUSE_BACKEND` says.
@@ -69,7 +69,7 @@ impl Device {
         Self::default_stream(select::by_name(name)?)
     }
 
-    fn default_stream(backend: &'static dyn Backend) -> Result<Self> {
+    pub(crate) fn default_stream(backend: &'static dyn Backend) -> Result<Self> {
         Self::known_or(backend, |stream| !stream.foreign, || Stream::new(backend))
     }
 
@@ -184,7 +184,11 @@ impl Device {
 }
 
 impl Turn<'_> {
-    pub(super) fn refuse_in_capture(&self, action: &'static str, cure: &'static str) -> Result<()> {
+    pub(crate) fn raw_stream(&self) -> RawStream {
+        self.stream.raw
+    }
+
+    pub(crate) fn refuse_in_capture(&self, action: &'static str, cure: &'static str) -> Result<()> {
         if self.is_recording() || self.stream.is_captured_by_its_owner()? {
             return Err(Error::Capture { action, cure });
         }

@@ -1,7 +1,6 @@
 //! Work on a second stream, which has its tensors to itself until it is waited for.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::buffer::Event;
 use super::{Device, Tensor, View, ViewMut};
@@ -61,7 +60,7 @@ impl Device {
             return wrong(format!("tensors on {self}"), format!("{tensor:?}"));
         }
         // A replay could reach the tensor from its own stream at any time.
-        if Arc::strong_count(&tensor.buffer) > 1 {
+        if tensor.view().owner.may_be_in_a_graph() {
             return wrong("tensors that no graph holds".into(), format!("{tensor:?}"));
         }
         let queued = {

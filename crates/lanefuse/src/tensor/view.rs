@@ -41,6 +41,16 @@ pub(crate) enum Owner<'a> {
     Foreign,
 }
 
+impl Owner<'_> {
+    pub(crate) fn may_be_in_a_graph(self) -> bool {
+        match self {
+            Self::Tensor(buffer) => Arc::strong_count(buffer) > 1,
+            Self::Slice => false,
+            Self::Foreign => true,
+        }
+    }
+}
+
 impl<'a> View<'a> {
     /// Row-major host memory, with no copy. `device` must be the CPU.
     pub fn from_slice<T: Element>(

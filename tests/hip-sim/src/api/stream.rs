@@ -53,6 +53,11 @@ pub extern "C" fn hipEventRecord(event: usize, stream: usize) -> Status {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hipEventQuery(event: usize) -> Status {
+    hipEventSynchronize(event)
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hipEventSynchronize(event: usize) -> Status {
     call(|runtime| runtime.events.get(event).map(drop))
 }

@@ -18,10 +18,26 @@ const MAX_THREADS: usize = 1024;
 /// How long an idle worker looks for the next job before it sleeps: about what waking it costs.
 const LINGER: Duration = Duration::from_micros(50);
 
+/// The processes that divide this machine's cores between them.
+static SHARERS: AtomicUsize = AtomicUsize::new(1);
+
+/// Has an effect only before the first [`thread_count`].
+pub(crate) fn share_cores(processes: usize) {
+    SHARERS.store(processes, Relaxed);
+}
+
+/// A launcher may have bound each process to its share already, so it is the machine that is divided.
+fn fair_share() -> Option<usize> {
+    let sharers = Some(SHARERS.load(Relaxed)).filter(|&it| it > 1)?;
+    let processors = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    Some((processors.lines().filter(|it| it.starts_with("processor")).count() / sharers).max(1))
+}
+
 /// The most threads that work on a job, the caller included.
 pub(crate) fn thread_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
         let available = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let available = fair_share().map_or(available, |share| share.min(available));
         let asked = std::env::var(THREADS_VARIABLE).unwrap_or_default();
         match asked.trim().parse() {
             Ok(count @ 1..=MAX_THREADS) => count,

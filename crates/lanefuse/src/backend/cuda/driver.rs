@@ -26,6 +26,7 @@ pub(super) const SYMBOLS: &[&str] = &[
     "cuDriverGetVersion",
     "cuEventCreate",
     "cuEventDestroy_v2",
+    "cuEventQuery",
     "cuEventRecord",
     "cuEventSynchronize",
     "cuFuncSetAttribute",
@@ -120,8 +121,7 @@ impl Driver {
         };
         let library = find_library()?;
         for symbol in SYMBOLS {
-            // SAFETY: the pointer is not called.
-            unsafe { library.function::<unsafe extern "C" fn()>(symbol) }.map_err(update)?;
+            library.address(symbol).map_err(update)?;
         }
         // SAFETY: the type is that of cuda.h.
         let elapsed = unsafe { library.function("cuEventElapsedTime") }.map_err(update)?;

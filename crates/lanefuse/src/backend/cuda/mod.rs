@@ -5,7 +5,7 @@ pub(super) mod cublaslt;
 mod driver;
 mod nvrtc;
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
@@ -37,7 +37,6 @@ pub(crate) struct Cuda {
     can_start_early: bool,
 }
 
-#[cfg(feature = "internals")]
 pub(crate) fn device_count() -> usize {
     Driver::get().map_or(0, |driver| driver.device_count)
 }
@@ -246,6 +245,17 @@ impl Gpu for Cuda {
     fn blas(&self) -> Result<Option<&dyn Blas>> {
         let Some(api) = cublaslt::Api::get() else { return Ok(None) };
         Ok(Some(self.blas.get_or_try_init(|| CublasLt::start(api, self.context))?))
+    }
+
+    fn as_current(&self, calls: &mut dyn FnMut() -> c_int) -> Result<c_int> {
+        self.context.enter(|| Ok(calls()))
+    }
+
+    unsafe fn has_reached(&self, event: RawEvent) -> Result<bool> {
+        match in_context!(self, call!(cuEventQuery(event.0 as _))) {
+            Err(error) if driver::is_status(&error, CUresult::CUDA_ERROR_NOT_READY) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<usize> {

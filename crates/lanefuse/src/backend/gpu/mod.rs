@@ -13,12 +13,12 @@ pub(crate) mod pack;
 #[cfg(feature = "gpu")]
 pub(crate) mod program;
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 pub use kernel::Kernel;
 pub(crate) use kernel::{Params, Source};
 
-use super::{Backend, RawStream};
+use super::{Backend, RawEvent, RawStream};
 use crate::error::Result;
 
 /// The most blocks in a launch. With 1,024 threads each they stay under AMD's limit of 2^32
@@ -59,6 +59,12 @@ pub(crate) trait Gpu: Backend {
 
     /// The vendor's library of matrix products, if it is installed. The first call starts it.
     fn blas(&self) -> Result<Option<&dyn blas::Blas>>;
+
+    /// Runs another library's `calls` with this GPU as the thread's own, and gives their status.
+    fn as_current(&self, calls: &mut dyn FnMut() -> c_int) -> Result<c_int>;
+
+    /// Whether the event's stream has done the work before it.
+    unsafe fn has_reached(&self, event: RawEvent) -> Result<bool>;
 
     /// At least one byte of the host's memory, to which a stream copies in the background.
     fn allocate_pinned(&self, bytes: usize) -> Result<usize>;

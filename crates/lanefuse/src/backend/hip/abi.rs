@@ -12,6 +12,7 @@ pub(super) type Address = *mut c_void;
 pub(super) const SUCCESS: c_int = 0;
 pub(super) const OUT_OF_MEMORY: c_int = 2;
 pub(super) const NO_DEVICE: c_int = 100;
+pub(super) const NOT_READY: c_int = 600;
 
 pub(super) const ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 63;
 pub(super) const ATTRIBUTE_MEMORY_POOLS_SUPPORTED: c_int = 88;
@@ -74,6 +75,7 @@ functions! {
     fn hipEventCreate(event: *mut Handle);
     fn hipEventDestroy(event: Handle);
     fn hipEventRecord(event: Handle, stream: Handle);
+    fn hipEventQuery(event: Handle);
     fn hipEventSynchronize(event: Handle);
     fn hipEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
 

@@ -9,7 +9,7 @@ pub(super) mod hipblas;
 mod hiprtc;
 mod runtime;
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
@@ -37,7 +37,6 @@ pub(crate) struct Hip {
     blas: OnceCell<HipBlas>,
 }
 
-#[cfg(feature = "internals")]
 pub(crate) fn device_count() -> usize {
     Runtime::get().map_or(0, |runtime| runtime.device_count)
 }
@@ -220,6 +219,17 @@ impl Gpu for Hip {
     fn blas(&self) -> Result<Option<&dyn Blas>> {
         let Some(api) = hipblas::Api::get() else { return Ok(None) };
         Ok(Some(self.blas.get_or_init(|| HipBlas::new(api, self.card))))
+    }
+
+    fn as_current(&self, calls: &mut dyn FnMut() -> c_int) -> Result<c_int> {
+        self.card.enter(|_| Ok(calls()))
+    }
+
+    unsafe fn has_reached(&self, event: RawEvent) -> Result<bool> {
+        match on_card!(self, |api| api.hipEventQuery(event.0 as _)) {
+            Err(Error::Driver { code: abi::NOT_READY, .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<usize> {

@@ -12,6 +12,7 @@ const OUT_OF_MEMORY: i32 = 2;
 const INVALID_IMAGE: i32 = 200;
 const INVALID_CONTEXT: i32 = 201;
 const NOT_FOUND: i32 = 500;
+const NOT_READY: i32 = 600;
 
 const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 const COMPUTE_CAPABILITY_MINOR: i32 = 76;
@@ -41,6 +42,11 @@ fn text<'a>(start: *const c_char) -> &'a str {
 
 fn in_context() -> i32 {
     if CONTEXT.get() == HANDLE { SUCCESS } else { INVALID_CONTEXT }
+}
+
+/// The GPU makes no progress until the file that this variable names is there.
+fn is_stuck() -> bool {
+    std::env::var_os("STAND_IN_STUCK_UNTIL").is_some_and(|file| std::fs::metadata(file).is_err())
 }
 
 fn allocate(address: *mut usize, bytes: usize) -> i32 {
@@ -90,13 +96,21 @@ export! {
         if module.contains(text(name)) { give(function, HANDLE) } else { NOT_FOUND }
     };
 
+    cuEventQuery: () => if is_stuck() { NOT_READY } else { in_context() };
+    cuStreamSynchronize: () => {
+        while is_stuck() {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        in_context()
+    };
+
     cuLaunchKernelEx | cuMemFreeAsync | cuMemFree_v2 | cuMemPoolSetAttribute | cuMemPoolTrimTo
     | cuMemsetD8Async | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyHtoDAsync_v2
     | cuEventDestroy_v2 | cuEventElapsedTime | cuEventRecord | cuEventSynchronize
     | cuFuncSetAttribute | cuMemFreeHost | cuMemHostAlloc
     | cuGraphDestroy | cuGraphExecDestroy | cuGraphInstantiateWithFlags
     | cuStreamBeginCapture_v2 | cuStreamDestroy_v2 | cuStreamEndCapture | cuStreamIsCapturing
-    | cuStreamSynchronize | cuStreamWaitEvent: () => in_context();
+    | cuStreamWaitEvent: () => in_context();
 }
 
 #[cfg(not(incomplete))]
