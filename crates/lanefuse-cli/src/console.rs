@@ -1,6 +1,6 @@
 //! Results on standard output; notes, the library's events and progress on standard error.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -43,6 +43,24 @@ pub fn note(line: impl Display) {
     // If standard error is gone, there is nowhere to say so.
     let _ = Stderr.write_all(format!("{line}\n").as_bytes());
 }
+
+pub fn report(error: &anyhow::Error) {
+    if !error.is::<Reported>() {
+        note(format_args!("error: {error:#}"));
+    }
+}
+
+/// An error that the user has been told of already.
+#[derive(Debug)]
+pub struct Reported;
+
+impl Display for Reported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("see above")
+    }
+}
+
+impl std::error::Error for Reported {}
 
 /// Shows the library's warnings, and more for each `-v` or as `LANEFUSE_LOG` says.
 pub fn show_events(verbosity: u8) -> Result<()> {

@@ -43,7 +43,7 @@ fn main() -> ExitCode {
     let Err(error) = console::show_events(verbose).and_then(|()| command.execute()) else {
         return ExitCode::SUCCESS;
     };
-    console::note(format_args!("error: {error:#}"));
+    console::report(&error);
     let cause = match error.downcast_ref() {
         Some(lanefuse_model::Error::Device(cause)) => Some(cause),
         _ => error.downcast_ref(),

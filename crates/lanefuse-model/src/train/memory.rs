@@ -13,6 +13,8 @@ pub struct Memory<'a> {
     pub device: &'a Device,
     /// The device's own, if that is known.
     pub capacity: Option<usize>,
+    /// The ranks that share the host's memory.
+    pub neighbours: usize,
     pub sizes: &'a Sizes,
     pub settings: &'a Settings,
 }
@@ -27,7 +29,8 @@ impl Memory<'_> {
     /// the process, so there the margin is enforced.
     pub fn check(&self) -> Result<()> {
         let is_host = self.device.kind() == BackendKind::Cpu;
-        let Some(total) = (if is_host { host_memory() } else { self.capacity }) else {
+        let host_share = || Some(host_memory()? / self.neighbours.max(1));
+        let Some(total) = (if is_host { host_share() } else { self.capacity }) else {
             return Ok(());
         };
         // The rest is left to the driver, the ops' scratch and other processes.
@@ -37,7 +40,8 @@ impl Memory<'_> {
             return Ok(());
         }
         let fits = |batch: &usize| self.with_batch(*batch) <= usable;
-        let windows = self.settings.step_windows();
+        let Settings { batch, accumulate, ranks, zero, .. } = *self.settings;
+        let windows = batch * accumulate;
         let divisors = (1..=windows.isqrt()).filter(|it| windows.is_multiple_of(*it));
         let cure = match divisors.flat_map(|it| [it, windows / it]).filter(fits).max() {
             Some(batch) => {
@@ -45,9 +49,10 @@ impl Memory<'_> {
             }
             None => "even --batch 1 is too large: lower --seq, or take a smaller model".into(),
         };
+        let or_zero = if ranks > 1 && zero == 0 { "; --zero 1 would also save some" } else { "" };
         let (needed, capacity) = (in_units(self.needed()), in_units(capacity));
         Err(anyhow!(
-            "the run needs {needed} of memory, and {} can give {capacity}; {cure}",
+            "the run needs {needed} of memory, and {} can give {capacity}; {cure}{or_zero}",
             self.device
         ))
     }

@@ -1,56 +1,43 @@
-//! Trains GPT-2 with AdamW. This file is the course of a run; `engine` is one step on the device,
-//! and `gpt2::passes` the model's mathematics.
+//! Trains GPT-2 with AdamW. This file is the course of a run; `begin` is what comes before its first
+//! step, `engine` is one step on the device, and `gpt2::passes` the model's mathematics.
 
+mod begin;
 mod data;
 mod engine;
 mod gpt2;
+mod keeper;
 mod memory;
 mod random;
 mod run;
 mod schedule;
 mod settings;
+mod share;
 mod start;
 mod state;
+mod team;
 mod tiktoken;
+mod weights;
 
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use lanefuse::Device;
+use anyhow::Result;
 use tracing::info_span;
 
+pub use self::begin::{Place, resumed_settings};
 use self::data::{Batch, Data};
 use self::engine::{Engine, Outcome};
-use self::memory::Memory;
+use self::keeper::Keeper;
 pub use self::memory::in_units;
 pub use self::run::Metrics;
-use self::run::checkpoint::{self, Position};
-use self::run::{Contents, Folder, Log, Record};
-use self::schedule::{LossScale, learning_rate};
+use self::run::checkpoint::Position;
+use self::schedule::learning_rate;
 pub use self::settings::{Precision, Preset, Schedule, Settings};
-use self::start::Start;
-use self::state::upload;
+pub use self::team::{Team, Unanimous};
 pub use self::tiktoken::Encoding;
-use crate::Download;
 
 /// Between checkpoints, unless the settings count steps.
 const SAVE_INTERVAL: Duration = Duration::from_secs(5 * 60);
-
-/// Where a run takes place.
-pub struct Place<'a> {
-    /// What computes.
-    pub device: &'a Device,
-    /// The bytes of its own memory, if it has any.
-    pub capacity: Option<usize>,
-    /// The run's folder.
-    pub out: &'a Path,
-    /// Whether a run that is in the folder may be continued.
-    pub resume: bool,
-    /// What the trained model is to continue. It is checked now, rather than hours later.
-    pub prompt: Option<&'a str>,
-}
 
 /// The sizes of a run.
 #[derive(Debug, Clone, Copy)]
@@ -61,14 +48,16 @@ pub struct Summary {
     pub tokens: usize,
     /// That are held out.
     pub validation_tokens: usize,
-    /// Of all tensors on the device. The ops' scratch comes on top.
+    /// Of all tensors on a rank's device. The ops' scratch comes on top.
     pub bytes: usize,
+    /// Of those, the moments and any master weights.
+    pub optimiser_bytes: usize,
     /// The steps that were done before.
     pub first_step: u64,
 }
 
-/// A run that is ready for its next step.
-pub struct Trainer {
+/// One rank of a run that is ready for its next step.
+pub struct Trainer<'t> {
     settings: Settings,
     summary: Summary,
     data: Data,
@@ -76,98 +65,24 @@ pub struct Trainer {
     batch: Batch,
     engine: Engine,
     position: Position,
-    folder: Folder,
-    log: Log,
-    /// The step that the checkpoint holds, if there is one.
-    saved: Option<u64>,
+    keeper: Keeper,
+    team: &'t mut Team,
 }
 
-/// The settings of the run in a folder, if it has one. That may have ended before its first step.
-pub fn settings_in(out: &Path) -> Result<Option<Settings>> {
-    Contents::of(out, true)?;
-    Ok(Record::read(out)?.map(|record| record.settings))
-}
-
-impl Trainer {
-    /// Begins a run, or resumes one. No file of it is changed before all has been checked.
-    pub fn start(
-        Place { device, capacity, out, resume, prompt }: Place,
-        settings: Settings,
-        progress: &mut dyn FnMut(Download),
-    ) -> Result<Self> {
-        // What is quick to check comes before the download and the data.
-        let contents = Contents::of(out, resume)?;
-        settings.check()?;
-        contents.check_settings(&settings)?;
-        let start = Start::open(&settings, contents.has_checkpoint().then_some(out), progress)?;
-        let sizes = start.sizes;
-        if let Some(prompt) = prompt {
-            let (tokens, most) =
-                (start.encode(prompt).context("cannot use --sample")?.len(), sizes.context - 1);
-            ensure!(tokens <= most, "--sample has {tokens} tokens; shorten it to {most}");
-        }
-        let data = Data::open(&settings, &|text| start.encode(text), sizes.vocabulary)?;
-        let memory = Memory { device, capacity, sizes: &sizes, settings: &settings };
-        let bytes = memory.needed();
-
-        // Another process may have been at the folder until now.
-        let folder = Folder::claim(out)?;
-        let contents = Contents::of(out, resume)?;
-        contents.check_settings(&settings)?;
-        contents.check_data(data.fingerprint())?;
-
-        memory.check()?;
-        let engine = Engine::new(device, sizes, &settings);
-        let mut engine = engine.map_err(|error| memory::explain(error.into(), bytes))?;
-        let position = if contents.has_checkpoint() {
-            checkpoint::restore(&folder, &mut engine.state)?
-        } else {
-            upload(&sizes, &mut engine.state.master, start.weights(settings.seed)?)?;
-            let loss_scale = LossScale::new(settings.precision);
-            Position { step: 0, updates: 0, samples: 0, loss_scale }
-        };
-        engine.state.settle(position.updates)?;
-        let (first_step, steps) = (position.step, settings.steps);
-        ensure!(first_step <= steps, "--steps is {steps}, but the run has done {first_step}");
-
-        Record::new(&settings, data.fingerprint()).write(&folder)?;
-        if !contents.has_checkpoint() {
-            folder.clear()?;
-            start.files()?.iter().try_for_each(|(name, text)| folder.write_text(name, text))?;
-        }
-        Ok(Self {
-            summary: Summary {
-                parameters: sizes.list().iter().map(|it| it.range.len()).sum(),
-                tokens: data.split,
-                validation_tokens: data.fingerprint().tokens - data.split,
-                bytes,
-                first_step,
-            },
-            batch: data.training_batch(position.samples)?,
-            log: Log::open(&folder, first_step)?,
-            saved: contents.has_checkpoint().then_some(first_step),
-            settings,
-            data,
-            engine,
-            position,
-            folder,
-        })
-    }
-
+impl Trainer<'_> {
     /// The sizes of the run.
     pub fn summary(&self) -> Summary {
         self.summary
     }
 
-    /// Trains to the last step, or until `observe` breaks off. Either way the checkpoint and the
-    /// model are written. The result is the number of steps that the run has then done.
+    /// Trains to the last step, or until `observe` breaks off on any rank. Either way the checkpoint
+    /// and the model are written. The result is the number of steps that the run has then done.
     pub fn run(mut self, observe: impl FnMut(&Metrics) -> ControlFlow<()>) -> Result<u64> {
-        self.train(observe).map_err(|error| match self.saved {
-            Some(step) => anyhow!(
-                "{:#}; the checkpoint after {step} steps is whole, and --resume continues from it",
-                memory::explain(error, self.summary.bytes)
-            ),
-            None => memory::explain(error, self.summary.bytes),
+        self.train(observe).map_err(|error| {
+            let error = memory::explain(error, self.summary.bytes);
+            let Some(step) = self.keeper.saved else { return error };
+            let whole = format_args!("the checkpoint after {step} steps is whole");
+            Unanimous::extend(error, format_args!("{whole}, and --resume continues from it"))
         })?;
         Ok(self.position.step)
     }
@@ -181,12 +96,15 @@ impl Trainer {
             if validation > 0.0 && (done.is_multiple_of(validate_every) || done == steps) {
                 metrics.val_loss = Some(self.validate()?);
             }
-            self.log.append(&metrics)?;
-            if observe(&metrics).is_break() || done == steps {
+            // Signals and clocks differ between the ranks, so each has its say.
+            let is_due = save_every
+                .map_or(last_save.elapsed() > SAVE_INTERVAL, |it| done.is_multiple_of(it));
+            let wish = self.keeper.log(&metrics).map(|()| (observe(&metrics).is_break(), is_due));
+            let wishes = self.team.gather(wish)?;
+            if wishes.iter().any(|&(stops, _)| stops) || done == steps {
                 break;
             }
-            if save_every.map_or(last_save.elapsed() > SAVE_INTERVAL, |it| done.is_multiple_of(it))
-            {
+            if wishes.iter().any(|&(_, saves)| saves) {
                 self.save()?;
                 last_save = Instant::now();
             }
@@ -196,18 +114,23 @@ impl Trainer {
 
     fn step(&mut self) -> Result<Metrics> {
         let (_span, begun) = (info_span!("step").entered(), Instant::now());
-        let Self { settings, engine, position, .. } = self;
+        let Self { settings, engine, position, team, .. } = self;
         let (step, tokens) = (position.step, settings.step_tokens());
         let lr = learning_rate(settings, step) as f32;
         let loss_scale = position.loss_scale.map_or(1.0, |scale| scale.value);
 
         engine.begin_step(lr, loss_scale)?;
         for pass in 0..settings.accumulate {
-            engine.add_gradients(&self.batch, pass == 0)?;
-            position.samples += settings.batch as u64;
-            self.batch = self.data.training_batch(position.samples)?;
+            let is_last = pass + 1 == settings.accumulate;
+            let ranks = team.communicator.as_mut().filter(|_| is_last);
+            engine.add_gradients(&self.batch, pass == 0, ranks)?;
+            if is_last {
+                position.samples += settings.step_windows() as u64;
+            }
+            self.batch =
+                self.data.training_batch(position.samples, (pass + 1) % settings.accumulate)?;
         }
-        let Outcome { loss, grad_norm } = engine.update()?;
+        let Outcome { loss, grad_norm } = engine.update(team.communicator.as_mut())?;
 
         let skipped = !grad_norm.is_finite();
         position.step += 1;
@@ -230,20 +153,15 @@ impl Trainer {
 
     fn validate(&mut self) -> Result<f32> {
         let _span = info_span!("validate").entered();
-        let mut total = 0.0;
-        for batch in self.data.validation_batches() {
-            total += self.engine.total_loss(&batch?)?;
-        }
+        let losses = self.data.validation_batches().map(|it| Ok(self.engine.total_loss(&it?)?));
+        // As bits, since JSON has no NaN.
+        let totals = self.team.gather(losses.sum::<Result<f64>>().map(f64::to_bits))?;
+        let total: f64 = totals.into_iter().map(f64::from_bits).sum();
         Ok((total / self.data.validation_targets() as f64) as f32)
     }
 
     fn save(&mut self) -> Result<()> {
         let _span = info_span!("checkpoint").entered();
-        if self.saved != Some(self.position.step) {
-            self.log.sync()?;
-            checkpoint::save(&self.folder, &self.engine.state, &self.position)?;
-            self.saved = Some(self.position.step);
-        }
-        checkpoint::export(&self.folder, &self.engine.state)
+        self.keeper.save(&mut self.engine.state, &self.position, self.team)
     }
 }

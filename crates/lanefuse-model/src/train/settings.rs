@@ -14,9 +14,18 @@ const MAX_STEP_TOKENS: usize = 1 << 30;
 const MAX_STEPS: u64 = i32::MAX as u64;
 
 /// Flags that a resumed run may change. The data is compared by its tokens, wherever they now lie,
-/// and `--batch` and `--accumulate` by their product.
-const CHANGEABLE: [&str; 6] =
-    ["data", "steps", "validate-every", "save-every", "batch", "accumulate"];
+/// and those that divide a step by its windows.
+const CHANGEABLE: [&str; 9] = [
+    "data",
+    "steps",
+    "validate-every",
+    "save-every",
+    "batch",
+    "accumulate",
+    "ranks",
+    "windows",
+    "zero",
+];
 
 /// All that decides the course of a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,7 +41,7 @@ pub struct Settings {
     pub tokenizer: Option<Encoding>,
     /// Where the run ends.
     pub steps: u64,
-    /// The windows in one pass through the model.
+    /// The windows in one pass through the model, on each rank.
     pub batch: usize,
     /// The tokens in a window.
     pub seq: usize,
@@ -60,6 +69,20 @@ pub struct Settings {
     pub validate_every: u64,
     /// The steps between checkpoints, or `None` to go by the clock.
     pub save_every: Option<u64>,
+    /// The processes. It is no flag: the launcher gives it.
+    #[serde(default = "one")]
+    pub ranks: usize,
+    /// The windows in a step, if they leave room in its passes. It is no flag either: only a run
+    /// that has moved to another number of ranks has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub windows: Option<usize>,
+    /// 1 if each rank keeps only its share of the optimiser's state, and else 0.
+    #[serde(default)]
+    pub zero: u8,
+}
+
+fn one() -> usize {
+    1
 }
 
 /// The sizes of a new model, by its parameters with GPT-2's vocabulary.
@@ -113,9 +136,38 @@ impl Precision {
 }
 
 impl Settings {
-    /// The windows in one step.
+    /// The windows in one step, on all ranks together.
     pub fn step_windows(&self) -> usize {
-        self.batch * self.accumulate
+        self.windows.unwrap_or(self.room())
+    }
+
+    fn room(&self) -> usize {
+        self.batch.saturating_mul(self.accumulate).saturating_mul(self.ranks)
+    }
+
+    /// The same run on so many ranks, with these flags if they are given. Where the ranks change,
+    /// a flag that is left out is chosen so that a step keeps its windows, if it can.
+    pub fn divided(self, ranks: usize, batch: Option<usize>, accumulate: Option<usize>) -> Self {
+        let windows = self.step_windows();
+        let (old_batch, old_accumulate) = (self.batch, self.accumulate);
+        let other = |given: usize| {
+            let together = given.checked_mul(ranks).filter(|&it| it > 0)?;
+            (ranks != self.ranks && windows.is_multiple_of(together)).then(|| windows / together)
+        };
+        let (batch, accumulate) = match (batch, accumulate) {
+            (None, None) if ranks != self.ranks => {
+                // No larger a batch than before, since that is known to fit.
+                let each = windows.div_ceil(ranks);
+                let accumulate = each.div_ceil(old_batch.max(1)).max(1);
+                let moved = Self { ranks, batch: each.div_ceil(accumulate), accumulate, ..self };
+                return Self { windows: Some(windows).filter(|&it| it != moved.room()), ..moved };
+            }
+            (Some(batch), None) => (batch, other(batch).unwrap_or(old_accumulate)),
+            (None, Some(accumulate)) => (other(accumulate).unwrap_or(old_batch), accumulate),
+            _ => (batch.unwrap_or(old_batch), accumulate.unwrap_or(old_accumulate)),
+        };
+        let is_same = (ranks, batch, accumulate) == (self.ranks, old_batch, old_accumulate);
+        Self { ranks, batch, accumulate, windows: self.windows.filter(|_| is_same), ..self }
     }
 
     /// The tokens in one step.
@@ -137,9 +189,15 @@ impl Settings {
             ensure!(count > 0, "--{flag} is 0; expected 1 or more");
         }
         ensure!(
-            batch.saturating_mul(seq).saturating_mul(accumulate) <= MAX_STEP_TOKENS,
+            self.room().saturating_mul(seq) <= MAX_STEP_TOKENS,
             "a step may have {MAX_STEP_TOKENS} tokens; lower --batch, --seq or --accumulate"
         );
+        let (windows, zero) = (self.step_windows(), self.zero);
+        ensure!(
+            (1..=self.room()).contains(&windows),
+            "a step's {windows} windows do not fit its passes"
+        );
+        ensure!(zero <= 1, "--zero is {zero}; expected 0 or 1");
         for (flag, value) in [
             ("lr", self.lr),
             ("weight-decay", self.weight_decay),
@@ -165,8 +223,64 @@ impl Settings {
                 old => bail!("--{flag} is {value}, but the run began with {old}; {CURE}"),
             }
         }
-        let (now, then) = (self.step_windows(), began.batch.saturating_mul(began.accumulate));
-        ensure!(now == then, "--batch times --accumulate is {now}, but the run began with {then}");
+        let (now, then) = (self.step_windows(), began.step_windows());
+        let ranks = if self.ranks > 1 { " times the ranks" } else { "" };
+        ensure!(
+            now == then || self.ranks != began.ranks,
+            "--batch times --accumulate{ranks} is {now}, but the run began with {then}"
+        );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+impl Settings {
+    /// One rank with batches of 2 windows of 3.
+    pub(super) fn small(data: Vec<PathBuf>) -> Self {
+        Self {
+            data,
+            init: None,
+            preset: None,
+            tokenizer: None,
+            steps: 1,
+            batch: 2,
+            seq: 3,
+            accumulate: 1,
+            lr: 0.0,
+            schedule: Schedule::Constant,
+            warmup: 0,
+            weight_decay: 0.0,
+            clip: 0.0,
+            precision: Precision::F32,
+            seed: 0,
+            no_shuffle: true,
+            validation: 0.0,
+            validate_every: 1,
+            save_every: None,
+            ranks: 1,
+            windows: None,
+            zero: 0,
+        }
+    }
+}
+
+#[test]
+fn a_run_that_moves_keeps_its_step_unless_the_flags_forbid_it() {
+    let began = Settings { ranks: 8, batch: 16, accumulate: 4, ..Settings::small(Vec::new()) };
+    for (ranks, batch, accumulate, wanted) in [
+        (8, None, None, [16, 4, 512]),
+        (4, None, None, [16, 8, 512]),
+        (64, None, None, [8, 1, 512]),
+        (3, None, None, [16, 11, 512]),
+        (1000, None, None, [1, 1, 512]),
+        (4, Some(8), None, [8, 16, 512]),
+        (4, None, Some(2), [64, 2, 512]),
+        (3, Some(16), None, [16, 4, 192]),
+        (4, Some(16), Some(4), [16, 4, 256]),
+    ] {
+        let moved = began.clone().divided(ranks, batch, accumulate);
+        assert_eq!([moved.batch, moved.accumulate, moved.step_windows()], wanted);
+        assert_eq!(moved.clone().divided(ranks, batch, accumulate), moved);
+        moved.check_continues(&began).unwrap();
     }
 }

@@ -34,7 +34,7 @@ pub struct Flags {
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
 
-    /// The windows in one pass through the model [default: 4]
+    /// The windows in one pass through the model, on each rank [default: 4]
     #[arg(long, value_name = "B")]
     batch: Option<usize>,
 
@@ -89,6 +89,10 @@ pub struct Flags {
     /// The steps between checkpoints [default: as many as take five minutes]
     #[arg(long, value_name = "N")]
     save_every: Option<u64>,
+
+    /// 1 leaves each rank only its share of the optimiser's state [default: 0]
+    #[arg(long, value_name = "STAGE", value_parser = clap::value_parser!(u8).range(0..=1))]
+    zero: Option<u8>,
 }
 
 /// Parses the names that a run's record has for the values of `T`.
@@ -100,8 +104,14 @@ where
 }
 
 impl Flags {
-    pub fn settings(self, resumed: Option<Settings>, device: &Device) -> Result<Settings> {
-        let base = resumed.unwrap_or_else(|| self.defaults(device));
+    pub fn settings(
+        self,
+        resumed: Option<Settings>,
+        device: &Device,
+        ranks: usize,
+    ) -> Result<Settings> {
+        let base = resumed.unwrap_or_else(|| self.defaults(device, ranks));
+        let base = base.divided(ranks, self.batch, self.accumulate);
         // A run can then be resumed from any folder.
         let data = self.data.iter().map(path::absolute).collect::<Result<Vec<_>, _>>()?;
         let init = self.init.map(|typed| match path::absolute(&typed) {
@@ -116,9 +126,7 @@ impl Flags {
             preset: self.preset.or(base.preset),
             tokenizer: self.tokenizer.or(base.tokenizer),
             steps: self.steps.unwrap_or(base.steps),
-            batch: self.batch.unwrap_or(base.batch),
             seq: self.seq.unwrap_or(base.seq),
-            accumulate: self.accumulate.unwrap_or(base.accumulate),
             lr: self.lr.unwrap_or(base.lr),
             schedule: self.schedule.unwrap_or(base.schedule),
             warmup: self.warmup.unwrap_or(base.warmup),
@@ -130,11 +138,13 @@ impl Flags {
             validation: self.validation.unwrap_or(base.validation),
             validate_every: self.validate_every.unwrap_or(base.validate_every),
             save_every: self.save_every.or(base.save_every),
+            zero: self.zero.unwrap_or(base.zero),
+            ..base
         })
     }
 
     /// Some depend on the flags that are given.
-    fn defaults(&self, device: &Device) -> Settings {
+    fn defaults(&self, device: &Device, ranks: usize) -> Settings {
         let preset = self.init.is_none().then(|| self.preset.unwrap_or(Preset::Tiny));
         let is_cpu = device.kind() == BackendKind::Cpu;
         Settings {
@@ -166,6 +176,9 @@ impl Flags {
             validation: 0.0,
             validate_every: 100,
             save_every: None,
+            ranks,
+            windows: None,
+            zero: 0,
         }
     }
 }

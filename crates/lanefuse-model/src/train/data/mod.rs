@@ -1,5 +1,5 @@
 //! From files to batches. The tokens are cut into windows, and a run's sample `n` is a window that
-//! depends on the seed and `n` alone: not on the size of a batch, nor on what was read before.
+//! depends on the seed and `n` alone: not on the batch or the ranks, nor on what was read before.
 
 #[cfg(test)]
 mod tests;
@@ -7,7 +7,10 @@ mod text;
 mod token_file;
 mod tokens;
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
+use lanefuse::shard_range;
 
 pub use self::tokens::Fingerprint;
 use self::tokens::Tokens;
@@ -24,6 +27,10 @@ pub struct Data {
     tokens: Tokens,
     batch: usize,
     seq: usize,
+    rank: usize,
+    ranks: usize,
+    /// Those of a step's samples that this rank takes.
+    own: Range<usize>,
     /// `None` for the order of the data.
     order: Option<Key>,
     /// The tokens that are trained on. The rest are held out.
@@ -34,8 +41,13 @@ pub struct Data {
 pub struct Batch(pub Vec<i32>);
 
 impl Data {
-    pub fn open(settings: &Settings, encode: Encode, vocabulary: usize) -> Result<Self> {
-        let Settings { batch, seq, validation, .. } = *settings;
+    pub fn open(
+        settings: &Settings,
+        rank: usize,
+        encode: Encode,
+        vocabulary: usize,
+    ) -> Result<Self> {
+        let Settings { batch, seq, validation, ranks, .. } = *settings;
         let tokens = Tokens::open(&settings.data, encode, vocabulary)?;
         let total = tokens.fingerprint.tokens;
         let held_out = if validation < 1.0 { validation * total as f64 } else { validation };
@@ -57,7 +69,8 @@ impl Data {
             "--validation {validation} holds out fewer than 2 of the {total} tokens; raise it"
         );
         let order = (!settings.no_shuffle).then(|| Key::of_order(settings.seed));
-        Ok(Self { tokens, batch, seq, order, split })
+        let own = shard_range(settings.step_windows(), ranks, rank);
+        Ok(Self { tokens, batch, seq, rank, ranks, own, order, split })
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -69,10 +82,11 @@ impl Data {
         ((self.split - 1) / self.seq) as u64
     }
 
-    /// The run's samples from `first` on.
-    pub fn training_batch(&self, first: u64) -> Result<Batch> {
+    /// This rank's samples for a `pass` of the step that begins with the run's sample `first`.
+    pub fn training_batch(&self, first: u64, pass: usize) -> Result<Batch> {
         let windows = self.windows();
-        let starts = (first..).map(|sample| {
+        let samples = self.own.clone().skip(pass * self.batch).map(|it| first + it as u64);
+        let starts = samples.map(|sample| {
             let (epoch, place) = (sample / windows, sample % windows);
             let window = self.order.map_or(place, |key| key.at(epoch).permute(place, windows));
             window as usize * self.seq
@@ -85,10 +99,12 @@ impl Data {
         (self.fingerprint().tokens - self.split).saturating_sub(1)
     }
 
+    /// The ranks take them in turn.
     pub fn validation_batches(&self) -> impl Iterator<Item = Result<Batch>> {
         let end = self.split + self.validation_targets();
         let batch = move |first| self.gather((first..end).step_by(self.seq).take(self.batch));
-        (self.split..end).step_by(self.batch * self.seq).map(batch)
+        let firsts = (self.split..end).step_by(self.batch * self.seq);
+        firsts.skip(self.rank).step_by(self.ranks).map(batch)
     }
 
     /// Where the windows or the data run out, the batch has no targets.

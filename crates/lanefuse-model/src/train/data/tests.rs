@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::text::{decode, pieces};
 use super::*;
-use crate::train::{Encoding, Precision, Schedule};
+use crate::train::Encoding;
 
 const VOCABULARY: usize = 1000;
 
@@ -23,30 +23,10 @@ fn open(files: &[Vec<u8>], change: impl FnOnce(&mut Settings)) -> Result<(Data, 
     let folder = TempDir::new()?;
     let data: Vec<_> = (0..files.len()).map(|it| folder.path().join(it.to_string())).collect();
     data.iter().zip(files).try_for_each(|(path, bytes)| fs::write(path, bytes))?;
-    let mut settings = Settings {
-        data,
-        init: None,
-        preset: None,
-        tokenizer: None,
-        steps: 1,
-        batch: 2,
-        seq: 3,
-        accumulate: 1,
-        lr: 0.0,
-        schedule: Schedule::Constant,
-        warmup: 0,
-        weight_decay: 0.0,
-        clip: 0.0,
-        precision: Precision::F32,
-        seed: 0,
-        no_shuffle: true,
-        validation: 0.0,
-        validate_every: 1,
-        save_every: None,
-    };
+    let mut settings = Settings::small(data);
     change(&mut settings);
     let encode = |text: &str| Ok(text.bytes().map(u32::from).collect());
-    Ok((Data::open(&settings, &encode, VOCABULARY)?, folder))
+    Ok((Data::open(&settings, 0, &encode, VOCABULARY)?, folder))
 }
 
 #[test]
@@ -54,8 +34,8 @@ fn unshuffled_windows_run_through_all_files_and_then_begin_again() {
     let files =
         [token_file(1..5, false), token_file(0..0, false), vec![5, 6], token_file(7..12, true)];
     let (data, _folder) = open(&files, |_| {}).unwrap();
-    assert_eq!(data.training_batch(0).unwrap().0, [1, 2, 3, 4, 5, 6, 2, 3, 4, 5, 6, 7]);
-    assert_eq!(data.training_batch(2).unwrap().0, [7, 8, 9, 1, 2, 3, 8, 9, 10, 2, 3, 4]);
+    assert_eq!(data.training_batch(0, 0).unwrap().0, [1, 2, 3, 4, 5, 6, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(data.training_batch(2, 0).unwrap().0, [7, 8, 9, 1, 2, 3, 8, 9, 10, 2, 3, 4]);
 }
 
 #[test]
@@ -63,7 +43,7 @@ fn each_epoch_has_every_window_in_an_order_that_the_batch_does_not_change() {
     let firsts = |batch: usize, seed| {
         let change = |it: &mut Settings| (it.batch, it.seed, it.no_shuffle) = (batch, seed, false);
         let (data, _folder) = open(&[token_file(0..91, false)], change).unwrap();
-        let batches = (0..60).step_by(batch).map(|first| data.training_batch(first).unwrap().0);
+        let batches = (0..60).step_by(batch).map(|first| data.training_batch(first, 0).unwrap().0);
         batches.flat_map(|it| it.into_iter().step_by(3).take(batch)).collect::<Vec<_>>()
     };
     let mut order = firsts(4, 0);
@@ -85,7 +65,7 @@ proptest! {
         let (data, _folder) = open(&[token_file(0..40, false)], change).unwrap();
         let targets = data.validation_batches().flat_map(|it| it.unwrap().0.split_off(6));
         prop_assert!(targets.filter(|&it| it != NO_TARGET).eq(41 - held_out..40));
-        let trained = (0..20).flat_map(|first| data.training_batch(first).unwrap().0);
+        let trained = (0..20).flat_map(|first| data.training_batch(first, 0).unwrap().0);
         prop_assert!(trained.max() < Some(40 - held_out));
     }
 

@@ -8,7 +8,7 @@ use lanefuse::GeluKind;
 
 pub use self::activations::Activations;
 pub use self::parameters::{Initial, Parameter};
-pub use self::passes::Gpt2;
+pub use self::passes::{Gpt2, Stage};
 use crate::config::{Config, FeedForward, usual_attention_scale};
 
 /// The presets' heads. Attention is fastest at this size.

@@ -12,7 +12,33 @@ use tracing::info_span;
 
 use super::Sizes;
 use super::activations::{Activations, Normed, Saved, Shared};
-use super::parameters::{Affine, Parameters};
+use super::parameters::{Affine, Block, Parameters, Stem};
+
+/// A part of a pass, which writes the gradients of one bucket.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// The forward pass and the output layer, which begins the gradient of the stem's tokens.
+    Head,
+    Block(usize),
+    Stem,
+}
+
+impl Stage {
+    pub fn bucket(self) -> usize {
+        match self {
+            Self::Head | Self::Stem => 0,
+            Self::Block(layer) => layer + 1,
+        }
+    }
+}
+
+impl Sizes {
+    /// In the order in which they run.
+    pub fn stages(&self) -> impl Iterator<Item = Stage> + use<> {
+        let blocks = (0..self.layers).rev().map(Stage::Block);
+        [Stage::Head].into_iter().chain(blocks).chain([Stage::Stem])
+    }
+}
 
 /// The model, with its weights as they are now.
 pub struct Gpt2<'a> {
@@ -21,8 +47,8 @@ pub struct Gpt2<'a> {
     windows: [usize; 2],
     /// In the activations' type.
     working: Parameters<View<'a>>,
-    /// In f32. The norms read these, since it costs them nothing.
-    master: Parameters<View<'a>>,
+    /// In f32: the first, and then two for each block.
+    norms: Vec<Affine<View<'a>>>,
     /// Whether the backward pass adds to the parameters' gradients, rather than overwrite them.
     accumulates: bool,
 }
@@ -30,16 +56,22 @@ pub struct Gpt2<'a> {
 impl<'a> Gpt2<'a> {
     pub fn new(
         sizes: &'a Sizes,
-        master: &'a Tensor,
-        working: Option<&'a Tensor>,
+        working: &'a Tensor,
+        norms: Vec<View<'a>>,
         Activations { batch, .. }: &Activations,
         accumulates: bool,
     ) -> Result<Self> {
+        let halves = |both: View<'a>| {
+            Ok(Affine {
+                weight: both.narrow(0, ..sizes.hidden)?,
+                bias: both.narrow(0, sizes.hidden..)?,
+            })
+        };
         Ok(Self {
             sizes,
             windows: [batch.shape()[1], batch.shape()[2]],
-            working: sizes.views(working.unwrap_or(master))?,
-            master: sizes.views(master)?,
+            working: sizes.views(working)?,
+            norms: norms.into_iter().map(halves).collect::<Result<_>>()?,
             accumulates,
         })
     }
@@ -50,16 +82,24 @@ impl<'a> Gpt2<'a> {
         self.output_layer(all, None)
     }
 
-    /// The same, and gives the gradient of the losses' sum times `scale`.
+    /// All stages together do the same, and give the gradient of the losses' sum times `scale`.
     pub fn differentiate(
         &self,
+        stage: Stage,
         all: &mut Activations,
         scale: View,
-        mut grads: Parameters<ViewMut>,
+        bucket: ViewMut,
     ) -> Result<()> {
-        self.forward(all)?;
-        self.output_layer(all, Some((scale, &mut grads.tokens)))?;
-        self.backward(all, grads)
+        match stage {
+            Stage::Head => {
+                self.forward(all)?;
+                self.output_layer(all, Some((scale, &mut self.sizes.stem_in(bucket)?.tokens)))
+            }
+            Stage::Block(layer) => {
+                self.block_backward(layer, all, self.sizes.block_in(bucket, layer)?)
+            }
+            Stage::Stem => self.stem_backward(all, self.sizes.stem_in(bucket)?),
+        }
     }
 
     fn forward(&self, all: &mut Activations) -> Result<()> {
@@ -67,16 +107,17 @@ impl<'a> Gpt2<'a> {
         let Activations { batch, first, blocks, shared: Shared { branch, .. }, .. } = all;
         let ([b, t], hidden) = (self.windows, self.sizes.hidden);
 
-        let embedding = Embedding::new(self.working.tokens).position_weight(self.working.positions);
+        let Stem { tokens, positions, .. } = self.working.stem;
+        let embedding = Embedding::new(tokens).position_weight(positions);
         embedding.run_into(self.ids(batch)?, first.stream.view_mut().reshape([b, t, hidden])?)?;
         let Normed { stream, y, mean, rstd } = first;
         let (rstd, mean) = (Some(rstd.view_mut()), Some(mean.view_mut()));
-        let norm = &self.master.first_norm;
+        let norm = &self.norms[0];
         self.norm(norm).run_into(&*stream, norm.weight, y, None, rstd, mean)?;
 
         let mut input = &*first;
         for (layer, saved) in blocks.iter_mut().enumerate() {
-            let (weights, norms) = (&self.working.blocks[layer], &self.master.blocks[layer]);
+            let (weights, [middle_norm, end_norm]) = self.block(layer);
             let Saved { qkv, attended, lse, middle, up, activated, end } = saved;
 
             linear(&input.y, &weights.qkv, qkv)?;
@@ -85,12 +126,12 @@ impl<'a> Gpt2<'a> {
             let out = attended.view_mut().reshape(self.per_head())?;
             attention.run_into(q, k, v, out, Some(lse.view_mut()))?;
             linear(attended, &weights.out, branch)?;
-            self.add_and_norm(branch, input, &norms.middle_norm, middle)?;
+            self.add_and_norm(branch, input, middle_norm, middle)?;
 
             linear(&middle.y, &weights.up, up)?;
             Gelu::new(self.sizes.gelu).run_into(&*up, &mut *activated)?;
             linear(activated, &weights.down, branch)?;
-            self.add_and_norm(branch, middle, &norms.end_norm, end)?;
+            self.add_and_norm(branch, middle, end_norm, end)?;
             input = end;
         }
         Ok(())
@@ -108,7 +149,7 @@ impl<'a> Gpt2<'a> {
         let last = blocks.last().map_or(&*first, |block| &block.end);
         let (rows, chunk_rows) = (losses.shape()[0], logits.shape()[0]);
         let targets = batch.view().narrow(0, 1..)?.reshape([rows])?;
-        let weight = self.working.tokens;
+        let weight = self.working.stem.tokens;
         let cross_entropy = CrossEntropy::new().classes(self.sizes.vocabulary);
 
         for start in (0..rows).step_by(chunk_rows) {
@@ -133,53 +174,53 @@ impl<'a> Gpt2<'a> {
     }
 
     /// `grad_stream` goes down the residual stream, and each branch adds to it through its norm.
-    fn backward(&self, all: &mut Activations, mut grads: Parameters<ViewMut>) -> Result<()> {
+    fn block_backward(
+        &self,
+        layer: usize,
+        all: &mut Activations,
+        grads: Block<ViewMut>,
+    ) -> Result<()> {
         let _span = info_span!("backward").entered();
-        let Activations { batch, first, blocks, shared, .. } = all;
+        let Activations { first, blocks, shared, .. } = all;
         let Shared { branch, grad_stream, grad_qkv, grad_up } = shared;
+        let (weights, [middle_norm, end_norm]) = self.block(layer);
+        let Saved { qkv, attended, lse, middle, up, activated, end } = &blocks[layer];
+        let input = layer.checked_sub(1).map_or(&*first, |before| &blocks[before].end);
 
-        for (layer, grads) in grads.blocks.into_iter().enumerate().rev() {
-            let (weights, norms) = (&self.working.blocks[layer], &self.master.blocks[layer]);
-            let Saved { qkv, attended, lse, middle, up, activated, end } = &blocks[layer];
-            let input = layer.checked_sub(1).map_or(&*first, |before| &blocks[before].end);
-
-            let norm = self.norm_backward(end, &norms.end_norm);
-            let [weight, bias] = grads.end_norm.wanted();
-            if layer + 1 == blocks.len() {
-                let start = Some(grad_stream.view_mut());
-                norm.run_into(&*branch, start, weight, bias, Some(grads.down.bias))?;
-            } else {
-                norm.run_in_place(
-                    &*branch,
-                    &mut *grad_stream,
-                    weight,
-                    bias,
-                    Some(grads.down.bias),
-                )?;
-            }
-            let wanted = [Some(grads.down.weight), None];
-            self.linear_backward(activated, &weights.down, grad_stream, grad_up, wanted)?;
-            let gelu = GeluBackward::new(self.sizes.gelu).accumulate(self.accumulates);
-            gelu.run_in_place(up, &mut *grad_up, Some(grads.up.bias))?;
-            let wanted = [Some(grads.up.weight), None];
-            self.linear_backward(&middle.y, &weights.up, grad_up, branch, wanted)?;
-
-            let norm = self.norm_backward(middle, &norms.middle_norm);
-            let [weight, bias] = grads.middle_norm.wanted();
-            norm.run_in_place(&*branch, &mut *grad_stream, weight, bias, Some(grads.out.bias))?;
-            let wanted = [Some(grads.out.weight), None];
-            self.linear_backward(attended, &weights.out, grad_stream, branch, wanted)?;
-            AttentionBackward::new().causal(true).scale(self.sizes.attention_scale).run_into(
-                self.heads(qkv)?,
-                attended.view().reshape(self.per_head())?,
-                lse,
-                branch.view().reshape(self.per_head())?,
-                self.heads_mut(grad_qkv)?.map(Some),
-            )?;
-            self.linear_backward(&input.y, &weights.qkv, grad_qkv, branch, grads.qkv.wanted())?;
+        let norm = self.norm_backward(end, end_norm);
+        let [weight, bias] = grads.end_norm.wanted();
+        if layer + 1 == blocks.len() {
+            let start = Some(grad_stream.view_mut());
+            norm.run_into(&*branch, start, weight, bias, Some(grads.down.bias))?;
+        } else {
+            norm.run_in_place(&*branch, &mut *grad_stream, weight, bias, Some(grads.down.bias))?;
         }
+        let wanted = [Some(grads.down.weight), None];
+        self.linear_backward(activated, &weights.down, grad_stream, grad_up, wanted)?;
+        let gelu = GeluBackward::new(self.sizes.gelu).accumulate(self.accumulates);
+        gelu.run_in_place(up, &mut *grad_up, Some(grads.up.bias))?;
+        let wanted = [Some(grads.up.weight), None];
+        self.linear_backward(&middle.y, &weights.up, grad_up, branch, wanted)?;
 
-        let norm = self.norm_backward(first, &self.master.first_norm);
+        let norm = self.norm_backward(middle, middle_norm);
+        let [weight, bias] = grads.middle_norm.wanted();
+        norm.run_in_place(&*branch, &mut *grad_stream, weight, bias, Some(grads.out.bias))?;
+        let wanted = [Some(grads.out.weight), None];
+        self.linear_backward(attended, &weights.out, grad_stream, branch, wanted)?;
+        AttentionBackward::new().causal(true).scale(self.sizes.attention_scale).run_into(
+            self.heads(qkv)?,
+            attended.view().reshape(self.per_head())?,
+            lse,
+            branch.view().reshape(self.per_head())?,
+            self.heads_mut(grad_qkv)?.map(Some),
+        )?;
+        self.linear_backward(&input.y, &weights.qkv, grad_qkv, branch, grads.qkv.wanted())
+    }
+
+    fn stem_backward(&self, all: &mut Activations, mut grads: Stem<ViewMut>) -> Result<()> {
+        let _span = info_span!("backward").entered();
+        let Activations { batch, first, shared: Shared { branch, grad_stream, .. }, .. } = all;
+        let norm = self.norm_backward(first, &self.norms[0]);
         let [weight, bias] = grads.first_norm.wanted();
         norm.run_in_place(&*branch, &mut *grad_stream, weight, bias, None)?;
         // The output layer has begun the tokens' gradient, so both tables must be added to.
@@ -192,6 +233,11 @@ impl<'a> Gpt2<'a> {
             .position_count(context)
             .accumulate(true)
             .run_into(self.ids(batch)?, grad_y, Some(grads.tokens), Some(grads.positions))
+    }
+
+    /// A block's weights, and its middle and end norms.
+    fn block(&self, layer: usize) -> (&Block<View<'a>>, [&Affine<View<'a>>; 2]) {
+        (&self.working.blocks[layer], [1, 2].map(|it| &self.norms[2 * layer + it]))
     }
 
     fn linear_backward(
