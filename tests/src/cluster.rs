@@ -21,6 +21,8 @@ pub enum Cluster {
     Mpi(PathBuf),
     /// On the one GPU, with the variables that torchrun sets. The simulator gets a stand-in for RCCL.
     Gpu,
+    /// The same, under this mpirun.
+    GpuUnderMpi(PathBuf),
 }
 
 /// Each by its name in `LANEFUSE_REQUIRE`, or the reason why this machine has not got it.
@@ -64,45 +66,48 @@ impl Cluster {
     pub fn backend(&self) -> OsString {
         match self {
             Self::Mpi(_) => "cpu".into(),
-            Self::Gpu => env::var_os("LANEFUSE_BACKEND").unwrap_or_default(),
+            _ => env::var_os("LANEFUSE_BACKEND").unwrap_or_default(),
         }
     }
 
     /// Starts a rank for each line, in `folder`.
     pub fn start(&self, folder: &Path, lines: &[String]) -> Running {
         let (notes, ranks) = (TempDir::new().unwrap(), lines.len());
+        let mut libraries = env::var_os("LANEFUSE_LIBRARY_PATH").unwrap_or_default();
+        if is_simulated() {
+            RCCL.install(notes.path());
+            libraries = [notes.path().into(), libraries].join(":".as_ref());
+        }
         let command = |program: &Path| {
             let log = fs::File::options().create(true).append(true).open(notes.path().join("log"));
             let (log, mut command) = (log.unwrap(), Command::new(program));
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
             command.current_dir(folder).env("TMPDIR", notes.path());
             command.env("LANEFUSE_BACKEND", self.backend()).env_remove("LANEFUSE_LOG");
+            command.env("LANEFUSE_LIBRARY_PATH", &libraries).envs(ON_ONE_MACHINE);
             command
         };
-        let script = |rank| format!("echo $$ > \"$TMPDIR/pid-{rank}\"; exec {}", lines[rank]);
+        // NCCL lets ranks share a GPU only if it takes them for different machines'.
+        let script = |rank| {
+            format!(
+                "echo $$ > \"$TMPDIR/pid-{rank}\"; export NCCL_HOSTID={rank}; exec {}",
+                lines[rank]
+            )
+        };
         let children = match self {
-            Self::Mpi(mpirun) => {
+            Self::Mpi(mpirun) | Self::GpuUnderMpi(mpirun) => {
                 let mut mpirun = command(mpirun);
                 for rank in 0..ranks {
                     mpirun.args((rank > 0).then_some(":")).args(["-n", "1", "sh", "-c"]);
                     mpirun.arg(script(rank));
                 }
-                vec![mpirun.envs(MPI_ON_ONE_MACHINE).spawn().unwrap()]
+                vec![mpirun.spawn().unwrap()]
             }
             Self::Gpu => {
-                let mut libraries = env::var_os("LANEFUSE_LIBRARY_PATH").unwrap_or_default();
-                if is_simulated() {
-                    RCCL.install(notes.path());
-                    libraries = [notes.path().into(), libraries].join(":".as_ref());
-                }
                 let start = |rank: usize| {
                     let mut shell = command("sh".as_ref());
-                    shell.arg("-c").arg(script(rank)).env("LANEFUSE_LIBRARY_PATH", &libraries);
-                    // NCCL lets ranks share a GPU only if it takes them for different machines'.
-                    shell.envs(
-                        ["RANK", "LOCAL_RANK", "NCCL_HOSTID"].map(|it| (it, rank.to_string())),
-                    );
-                    shell.envs([("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1")]);
+                    shell.arg("-c").arg(script(rank));
+                    shell.envs(["RANK", "LOCAL_RANK"].map(|it| (it, rank.to_string())));
                     shell.env("WORLD_SIZE", ranks.to_string()).spawn().unwrap()
                 };
                 (0..ranks).map(start).collect()
@@ -113,7 +118,9 @@ impl Cluster {
 }
 
 /// Any user may start more ranks than there are cores, and they keep to the loopback.
-const MPI_ON_ONE_MACHINE: [(&str, &str); 9] = [
+const ON_ONE_MACHINE: [(&str, &str); 11] = [
+    ("NCCL_SOCKET_IFNAME", "lo"),
+    ("NCCL_IB_DISABLE", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),

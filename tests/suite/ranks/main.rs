@@ -23,7 +23,9 @@ fn main() -> Result<()> {
 }
 
 fn launch() -> Result<Launch> {
-    Ok(Launch::from_env()?.expect("a launcher has started this").folder("."))
+    let launch = Launch::from_env()?.expect("a launcher has started this");
+    // Under mpirun, GPUs must do without a folder.
+    Ok(if env::var_os("RANK").is_some() { launch.folder(".") } else { launch })
 }
 
 fn trials() -> Vec<Trial> {
@@ -32,7 +34,12 @@ fn trials() -> Vec<Trial> {
         assert!(Launch::new(1, 1).is_err() && Launch::new(0, 0).is_err());
         Ok(collectives::all(launch)?)
     })];
-    for (name, found) in clusters() {
+    let [mpich, open_mpi, gpu] = clusters();
+    let both = match (&mpich.1, &gpu.1) {
+        (Ok(Cluster::Mpi(mpirun)), Ok(_)) => Ok(Cluster::GpuUnderMpi(mpirun.clone())),
+        _ => Err("it needs MPICH and a GPU".into()),
+    };
+    for (name, found) in [mpich, open_mpi, gpu, ("gpu-under-mpich", both)] {
         let mut add = |test: &str, body: fn(&Cluster)| {
             trials.push(trial_with(format!("{name}::{test}"), name, &found, move |cluster| {
                 body(&cluster);

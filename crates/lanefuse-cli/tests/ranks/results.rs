@@ -57,7 +57,8 @@ pub fn a_checkpoint_resumes_on_other_ranks(site: &Site) {
 
 pub fn rank_0_alone_speaks(site: &Site) {
     let output = site.train(3, "--out run --steps 2 --batch 1 --sample Zebra").succeeds();
-    for words in ["parameters in", "3 ranks have", "[2/2] loss", "the model after 2 steps", "Zebra"]
+    for words in
+        ["parameters in", "each of 3 ranks", "[2/2] loss", "the model after 2 steps", "Zebra"]
     {
         assert_eq!(output.matches(words).count(), 1, "{words:?} in:\n{output}");
     }

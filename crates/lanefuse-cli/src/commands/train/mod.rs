@@ -99,19 +99,18 @@ impl Train {
 
 fn announce(summary: &Summary, settings: &Settings, device: &Device) {
     let Summary { parameters, tokens, validation_tokens, bytes, optimiser_bytes, .. } = *summary;
+    let each = match settings.ranks {
+        1 => String::new(),
+        ranks => format!(" on each of {ranks} ranks"),
+    };
     console::note(format_args!(
-        "{} parameters in {} on {}, with {} of tensors",
+        "{} parameters in {} on {}, with {} of tensors{each}, {} of them the optimiser's",
         HumanCount(parameters as u64),
         settings.precision.dtype(),
         super::describe(device),
-        in_units(bytes)
+        in_units(bytes),
+        in_units(optimiser_bytes)
     ));
-    if settings.ranks > 1 {
-        let (ranks, optimiser) = (settings.ranks, in_units(optimiser_bytes));
-        console::note(format_args!(
-            "{ranks} ranks have as much each, {optimiser} of it the optimiser's"
-        ));
-    }
     let (steps, step_tokens) = (settings.steps, settings.step_tokens());
     console::note(format_args!(
         "{steps} steps of {step_tokens} tokens: {:.2} epochs of {}, with {} held out",
