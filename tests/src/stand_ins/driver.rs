@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const SUCCESS: i32 = 0;
 const OUT_OF_MEMORY: i32 = 2;
@@ -23,6 +24,7 @@ const FREE_BYTES: usize = 1 << 20;
 /// Every handle and address.
 const HANDLE: usize = 0x1000;
 
+static STREAMS: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static CONTEXT: Cell<usize> = const { Cell::new(0) });
 
 fn setting(name: &str, default: i32) -> i32 {
@@ -44,7 +46,7 @@ fn in_context() -> i32 {
     if CONTEXT.get() == HANDLE { SUCCESS } else { INVALID_CONTEXT }
 }
 
-/// The GPU makes no progress until the file that this variable names is there.
+/// Any stream but the first hangs until the file that this variable names is there.
 fn is_stuck() -> bool {
     std::env::var_os("STAND_IN_STUCK_UNTIL").is_some_and(|file| std::fs::metadata(file).is_err())
 }
@@ -83,7 +85,16 @@ export! {
     cuCtxPopCurrent_v2: (context: *mut usize) => give(context, CONTEXT.take());
 
     cuMemAlloc_v2 | cuMemAllocFromPoolAsync: (to: *mut usize, bytes: usize) => allocate(to, bytes);
-    cuMemPoolCreate | cuStreamCreate | cuEventCreate: (to: *mut usize) => give(to, HANDLE);
+    cuMemPoolCreate: (to: *mut usize) => give(to, HANDLE);
+
+    // Streams count from 1, and an event holds the stream that it was recorded on.
+    cuStreamCreate: (to: *mut usize) => give(to, STREAMS.fetch_add(1, Ordering::Relaxed) + 1);
+    cuEventCreate: (to: *mut *mut usize) => give(to, Box::leak(Box::new(0)));
+    cuEventRecord: (event: *mut usize, stream: usize) => give(event, stream) | in_context();
+    cuStreamWaitEvent: (stream: usize, event: &usize) => {
+        println!("QUEUED on stream {stream}: a wait for stream {event}");
+        in_context()
+    };
 
     // An image is the number of its format and then its source, and serves as its module's handle.
     cuModuleLoadData: (module: *mut *const String, image: *const c_char) => {
@@ -96,7 +107,7 @@ export! {
         if module.contains(text(name)) { give(function, HANDLE) } else { NOT_FOUND }
     };
 
-    cuEventQuery: () => if is_stuck() { NOT_READY } else { in_context() };
+    cuEventQuery: (event: &usize) => if *event > 1 && is_stuck() { NOT_READY } else { in_context() };
     cuStreamSynchronize: () => {
         while is_stuck() {
             std::thread::sleep(std::time::Duration::from_millis(1));
@@ -106,11 +117,11 @@ export! {
 
     cuLaunchKernelEx | cuMemFreeAsync | cuMemFree_v2 | cuMemPoolSetAttribute | cuMemPoolTrimTo
     | cuMemsetD8Async | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyHtoDAsync_v2
-    | cuEventDestroy_v2 | cuEventElapsedTime | cuEventRecord | cuEventSynchronize
+    | cuEventDestroy_v2 | cuEventElapsedTime | cuEventSynchronize
     | cuFuncSetAttribute | cuMemFreeHost | cuMemHostAlloc
     | cuGraphDestroy | cuGraphExecDestroy | cuGraphInstantiateWithFlags
     | cuStreamBeginCapture_v2 | cuStreamDestroy_v2 | cuStreamEndCapture | cuStreamIsCapturing
-    | cuStreamWaitEvent: () => in_context();
+    | cuThreadExchangeStreamCaptureMode: () => in_context();
 }
 
 #[cfg(not(incomplete))]

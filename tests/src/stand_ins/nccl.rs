@@ -4,6 +4,7 @@
 //! swapped their data through files, and another call meanwhile is an error.
 //!
 //! With `STAND_IN_STUCK_UNTIL`, collectives are queued and never run. An abort makes that file.
+//! `STAND_IN_LATER_STATUS` is then what the communicator reports once one has been queued.
 
 #![allow(non_snake_case)]
 
@@ -229,7 +230,13 @@ extern "C" fn ncclAllReduce(
     datatype: i32,
     reduction: i32,
     comm: &'static Comm,
+    stream: usize,
 ) -> i32 {
+    if env::var_os("STAND_IN_STUCK_UNTIL").is_some() {
+        println!("QUEUED on stream {stream}: an all-reduce");
+        let later = env::var("STAND_IN_LATER_STATUS");
+        comm.state.store(later.map_or(SUCCESS, |it| it.parse().unwrap()), SeqCst);
+    }
     reduce(comm, [from, to, count], [datatype, reduction], 0..count)
 }
 
@@ -292,7 +299,7 @@ extern "C" fn ncclBroadcast(
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGetErrorString(_status: i32) -> *const c_char {
-    c"the stand-in was misused".as_ptr()
+    c"as the stand-in says".as_ptr()
 }
 
 #[unsafe(no_mangle)]

@@ -91,10 +91,14 @@ impl Machine {
 pub struct Report(String);
 
 impl Report {
+    pub fn lines(&self, kind: &str) -> Vec<&str> {
+        self.0.lines().filter(|line| line.starts_with(kind)).collect()
+    }
+
     /// There are just `count` lines of this kind, and each has all of the words.
     #[track_caller]
     pub fn has(&self, count: usize, kind: &str, words: &[&str]) -> &Self {
-        let lines: Vec<_> = self.0.lines().filter(|line| line.starts_with(kind)).collect();
+        let lines = self.lines(kind);
         let have_words = lines.iter().all(|line| words.iter().all(|word| line.contains(word)));
         let text = &self.0;
         assert!(lines.len() == count && have_words, "not {count} {kind} {words:?} in:\n{text}");

@@ -11,6 +11,8 @@ use lanefuse::{
 const SHAPES: [&[usize]; 7] = [&[0], &[4, 0], &[], &[1, 5], &[6], &[12, 2, 3], &[1001, 3]];
 /// Several rounds of MPI's staging. With 3 ranks, the last has an element of the first shard alone.
 const LONG: &[usize] = &[3 * 699_050 + 1];
+/// Stands for an element that the contract says nothing of.
+const OPEN: f64 = f64::INFINITY;
 
 pub fn all(launch: Launch) -> Result<()> {
     let mut ranks = launch.connect(&launch.device()?)?;
@@ -62,7 +64,7 @@ fn each_collective<T: Number>(
     let of_rank = |rank, at| element(rank, at).wide();
     let owner = |at| {
         let row = at / (len / rows);
-        (0..count).find(|&rank| shard_range(rows, count, rank).contains(&row)).unwrap()
+        (0..count).find(|&rank| shard_range(rows, rank, count).contains(&row)).unwrap()
     };
     let mut check = |name: &str,
                      call: &dyn Fn(&mut Communicator, lanefuse::ViewMut) -> Result<()>,
@@ -75,7 +77,8 @@ fn each_collective<T: Number>(
         ranks.synchronize()?;
         let guard = guard.map(T::wide);
         let wanted = guard.into_iter().chain((0..len).map(wanted)).chain(guard);
-        let is_right = tensor.to_vec()?.into_iter().map(T::wide).eq(wanted);
+        let got = tensor.to_vec()?.into_iter().map(T::wide);
+        let is_right = got.zip(wanted).all(|(got, wanted)| got == wanted || wanted == OPEN);
         assert!(is_right, "{name} of {} {shape:?} on rank {rank} of {count}", T::DTYPE);
         Result::<()>::Ok(())
     };
@@ -84,7 +87,7 @@ fn each_collective<T: Number>(
     {
         let combined = |at| (0..count).map(|rank| of_rank(rank, at)).reduce(combine).unwrap();
         check("all_reduce", &|ranks, it| ranks.all_reduce(it, by), &combined)?;
-        let scattered = |at| if owner(at) == rank { combined(at) } else { of_rank(rank, at) };
+        let scattered = |at| if owner(at) == rank { combined(at) } else { OPEN };
         check("reduce_scatter", &|ranks, it| ranks.reduce_scatter(it, by), &scattered)?;
     }
     check("all_gather", &|ranks, it| ranks.all_gather(it), &|at| of_rank(owner(at), at))?;

@@ -1,10 +1,9 @@
 //! Keeps a run's state in its folder. Rank 0 alone reads and writes, and the others lend a hand.
 
 use anyhow::Result;
-use lanefuse::Communicator;
 
 use super::run::checkpoint::{self, Position, Reader};
-use super::run::{Folder, Log, Metrics};
+use super::run::{Draft, Folder, Log, Metrics};
 use super::state::{Part, State};
 use super::team::Team;
 
@@ -38,8 +37,8 @@ impl Keeper {
     fn write(&self, file: &checkpoint::File, state: &mut State, team: &mut Team) -> Result<()> {
         let (parameters, mut parts) = (state.sizes.list(), file.parts());
         let ranks = &mut team.communicator;
-        let written = self.files.iter().try_for_each(|Files { folder, .. }| {
-            folder.write(file.name, |out| {
+        let draft = self.files.as_ref().map(|Files { folder, .. }| {
+            folder.draft(file.name, |out| {
                 file.write_header(out, &parameters)?;
                 parts.try_for_each(|part| {
                     checkpoint::write_part(out, &parameters, state.assemble(part, ranks.as_mut())?)
@@ -48,8 +47,9 @@ impl Keeper {
         });
         // A rank 0 that has failed still takes part in the rest, so as to be heard afterwards.
         parts.try_for_each(|part| state.assemble(part, ranks.as_mut()).map(drop))?;
-        ranks.iter().try_for_each(Communicator::synchronize)?;
-        team.agree(written)
+        // Data from a rank that has given up may be stale, so all must answer before it counts.
+        let draft = team.agree(draft.transpose())?;
+        team.agree(draft.map_or(Ok(()), Draft::commit))
     }
 }
 

@@ -79,10 +79,12 @@ impl Trainer<'_> {
     /// and the model are written. The result is the number of steps that the run has then done.
     pub fn run(mut self, observe: impl FnMut(&Metrics) -> ControlFlow<()>) -> Result<u64> {
         self.train(observe).map_err(|error| {
-            let error = memory::explain(error, self.summary.bytes);
-            let Some(step) = self.keeper.saved else { return error };
-            let whole = format_args!("the checkpoint after {step} steps is whole");
-            Unanimous::extend(error, format_args!("{whole}, and --resume continues from it"))
+            let whole = self.keeper.saved.map(|step| {
+                format!(
+                    "; the checkpoint after {step} steps is whole, and --resume continues from it"
+                )
+            });
+            self.team.locate(memory::explain(error, self.summary.bytes), &whole.unwrap_or_default())
         })?;
         Ok(self.position.step)
     }

@@ -35,7 +35,7 @@ impl Share {
         let stretches = if shard.is_some() { buckets.clone() } else { vec![buckets.iter().sum()] };
         let [rank, ranks] = shard.unwrap_or([0, 1]);
         for len in stretches {
-            let shard = in_grains(len, grain, ranks, rank);
+            let shard = in_grains(len, grain, rank, ranks);
             let flat = start + shard.start..start + shard.end;
             let own = owned..owned + flat.len();
             (start, owned) = (start + len, own.end);
@@ -57,7 +57,7 @@ impl Share {
         if self.is_sharded {
             return self.pieces.iter().map(|piece| piece.flat.clone()).collect();
         }
-        vec![in_grains(self.flat_len(), self.grain, ranks, rank)]
+        vec![in_grains(self.flat_len(), self.grain, rank, ranks)]
     }
 
     /// The buckets of a flat buffer, each shaped so that this rank's shard of it is its piece.
@@ -73,8 +73,8 @@ impl Share {
     }
 }
 
-fn in_grains(len: usize, grain: usize, ranks: usize, rank: usize) -> Range<usize> {
-    let grains = shard_range(len / grain, ranks, rank);
+fn in_grains(len: usize, grain: usize, rank: usize, ranks: usize) -> Range<usize> {
+    let grains = shard_range(len / grain, rank, ranks);
     grains.start * grain..grains.end * grain
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use lanefuse::{Communicator, Tensor};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 
 /// A message that fits takes one collective. Its first four bytes give its length.
 const SHORT_BYTES: usize = 64;
+/// Far beyond any settings or error.
+const LONGEST_BYTES: usize = 1 << 20;
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 /// One process by itself, or one of those that a launcher has started.
@@ -45,8 +47,9 @@ impl Team {
         self.rank() == 0
     }
 
-    /// All ranks must call it, so not after an error unless that is [`Unanimous`].
+    /// It waits until all ranks have called it, so do not after an error unless that is [`Unanimous`].
     pub fn disband(&mut self) -> Result<()> {
+        self.agree(Ok(()))?;
         Ok(self.communicator.take().map_or(Ok(()), Communicator::close)?)
     }
 
@@ -69,10 +72,6 @@ impl Team {
         T: Serialize + DeserializeOwned,
     {
         let Some(communicator) = &mut self.communicator else { return outcome.map(|it| vec![it]) };
-        // The others cannot be told, and the first cause is the one to report.
-        let is_cut_off = |error: &anyhow::Error| {
-            matches!(error.downcast_ref(), Some(lanefuse::Error::Communication { .. }))
-        };
         let outcome = match outcome {
             Err(error) if is_cut_off(&error) => return Err(error),
             outcome => outcome.map_err(|error| format!("{error:#}")),
@@ -86,10 +85,18 @@ impl Team {
                 serde_json::from_slice(&message).with_context(|| {
                     format!("rank {rank} is out of step; it may be another lanefuse")
                 })?;
-            let place = if rank == 0 { String::new() } else { format!("on rank {rank}: ") };
-            outcome.map_err(|cause| Unanimous(place + &cause).into())
+            outcome.map_err(|cause| Unanimous(on_rank(rank) + &cause).into())
         };
         messages.into_iter().enumerate().map(open).collect()
+    }
+
+    /// Says where an error arose, unless it does so itself, and adds `more` to it.
+    pub(super) fn locate(&self, error: anyhow::Error, more: &str) -> anyhow::Error {
+        let message = format!("{error:#}{more}");
+        if error.is::<Unanimous>() {
+            return Unanimous(message).into();
+        }
+        anyhow!("{}{message}", on_rank(if is_cut_off(&error) { 0 } else { self.rank() }))
     }
 
     /// What the leader has made of something that only it does.
@@ -120,6 +127,16 @@ impl Team {
     }
 }
 
+/// What goes without saying is rank 0's.
+fn on_rank(rank: usize) -> String {
+    if rank == 0 { String::new() } else { format!("on rank {rank}: ") }
+}
+
+/// Then the others cannot be told.
+fn is_cut_off(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(lanefuse::Error::Communication { .. }))
+}
+
 /// Every rank's bytes.
 fn exchange(communicator: &mut Communicator, own: &[u8]) -> Result<Vec<Vec<u8>>> {
     let framed = [&u32::try_from(own.len())?.to_le_bytes(), own].concat();
@@ -135,6 +152,7 @@ fn exchange(communicator: &mut Communicator, own: &[u8]) -> Result<Vec<Vec<u8>>>
         let rows = table.chunks(width).filter_map(|row| row.split_first_chunk::<LENGTH_BYTES>());
         let rows = rows.map(|(length, rest)| (u32::from_le_bytes(*length) as usize, rest));
         match rows.clone().map(|(length, _)| LENGTH_BYTES + length).max() {
+            Some(longest) if longest > LONGEST_BYTES => bail!("the ranks are out of step"),
             Some(longest) if longest > width => width = longest,
             _ => return Ok(rows.map(|(length, rest)| rest[..length].to_vec()).collect()),
         }
@@ -148,11 +166,3 @@ impl fmt::Display for Unanimous {
 }
 
 impl std::error::Error for Unanimous {}
-
-impl Unanimous {
-    /// Adds to an error's message, and keeps it unanimous if it was.
-    pub(super) fn extend(error: anyhow::Error, more: impl fmt::Display) -> anyhow::Error {
-        let message = format!("{error:#}; {more}");
-        if error.is::<Self>() { Self(message).into() } else { anyhow::anyhow!(message) }
-    }
-}

@@ -19,7 +19,8 @@ use crate::tensor::{Device, Turn, View, ViewMut};
 ///
 /// If a rank dies or hangs, the others fail once their [timeout](crate::Launch::timeout) has passed,
 /// and so do all their later calls. On a GPU the collective was only queued by then, and is cut
-/// short. So call [`synchronize`](Self::synchronize) before trusting what was read back.
+/// short. So call [`synchronize`](Self::synchronize) before trusting what was read back. Even then, a
+/// rank that comes after another has given up may get stale data with no error, until its next collective.
 pub struct Communicator {
     device: Device,
     member: Member,
@@ -66,7 +67,7 @@ impl Communicator {
         self.overlap(|it| it.all_reduce(tensor, by))
     }
 
-    /// The same for each rank's shard alone. The rest of its tensor is left as it was.
+    /// The same for each rank's shard alone. What the rest of its tensor then holds is open.
     pub fn reduce_scatter<'a>(
         &mut self,
         tensor: impl Into<ViewMut<'a>>,
@@ -138,7 +139,7 @@ impl Communicator {
         joined.map(|()| outcome)
     }
 
-    /// Blocks until the device's work is done, and tells whether every collective has succeeded.
+    /// Blocks until the device's work is done, and tells whether a collective has failed.
     pub fn synchronize(&self) -> Result<()> {
         let waited = self.device.synchronize();
         self.transport.iter().try_for_each(|it| it.check()).and(waited)

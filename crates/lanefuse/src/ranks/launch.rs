@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::communicator::Communicator;
 use super::launcher::{MAX_RANKS, Place};
 use super::meeting;
+use crate::backend::BackendKind;
 use crate::backend::collective::mpi::{self, Mpi};
 use crate::backend::collective::nccl::{self, UniqueId};
 use crate::backend::collective::{Member, Pattern, Transport};
 use crate::backend::cpu::pool;
-use crate::backend::{BackendKind, select};
+use crate::backend::select::{self, Obstacle};
 use crate::error::{Error, Result};
 use crate::tensor::Device;
 
@@ -106,7 +107,11 @@ impl Launch {
     /// RCCL or MPI. It is an error if that library is missing, unless there is only one rank.
     pub fn connect(&self, device: &Device) -> Result<Communicator> {
         let member = Member { rank: self.rank(), ranks: self.ranks(), timeout: self.timeout };
-        let unavailable = |obstacle: select::Obstacle| obstacle.into_error(device);
+        let unavailable = |obstacle: Obstacle| {
+            let Place { ranks, told_by, .. } = self.place;
+            let cause = format!("{told_by} counts {ranks} ranks; {}", obstacle.cause);
+            Obstacle { cause, ..obstacle }.into_error(device)
+        };
         let mpi = || mpi::Installed::find(self.place.mpi);
         let Some(gpu) = device.backend().gpu() else {
             if member.ranks == 1 {

@@ -53,6 +53,8 @@ pub(super) struct Place {
     pub(super) ranks: usize,
     pub(super) local_rank: usize,
     pub(super) local_ranks: usize,
+    /// The variable that gives `ranks`.
+    pub(super) told_by: &'static str,
     /// The libraries that can work with it, the likeliest first.
     pub(super) mpi: &'static [Family],
     /// Whether it is an mpirun, which is sure to serve MPI.
@@ -65,7 +67,16 @@ impl Place {
     /// With all ranks on this machine.
     pub(super) fn new(rank: usize, ranks: usize) -> Self {
         let (local_rank, local_ranks, job) = (rank, ranks, String::new());
-        Self { rank, ranks, local_rank, local_ranks, mpi: ANY_MPI, serves_mpi: false, job }
+        Self {
+            rank,
+            ranks,
+            local_rank,
+            local_ranks,
+            told_by: "the program",
+            mpi: ANY_MPI,
+            serves_mpi: false,
+            job,
+        }
     }
 
     /// `variable` gives the value of one that is set and not empty.
@@ -77,7 +88,7 @@ impl Place {
         let mut launchers = LAUNCHERS.iter();
         let Some(launcher) = launchers.clone().find(is_complete).or(launchers.find(is_meant))
         else {
-            return Ok(None);
+            return expect_no_others(variable).map(|()| None);
         };
 
         let number = |name, range: std::ops::Range<usize>, absent: Option<usize>| {
@@ -95,10 +106,16 @@ impl Place {
         let local_rank = number(launcher.local_rank, 0..ranks, Some(rank))?;
         let local_ranks = number(launcher.local_ranks, 1..ranks + 1, Some(1))?.max(local_rank + 1);
 
+        if ranks == 1 {
+            expect_no_others(variable)?;
+        }
+
+        // An mpirun that has started a torchrun on each machine knows nothing of its workers.
+        let counts_alike = |it: &Launcher| variable(it.ranks) == variable(launcher.ranks);
         let (serves_mpi, mpi) = if has(OPEN_MPI.ranks) {
-            (true, &[Family::OpenMpi][..])
+            (counts_alike(&OPEN_MPI), &[Family::OpenMpi][..])
         } else if has(HYDRA.local_rank) {
-            (true, &[Family::Mpich][..])
+            (counts_alike(&HYDRA), &[Family::Mpich][..])
         } else if has("PMIX_RANK") {
             (false, &[Family::OpenMpi, Family::Mpich][..])
         } else {
@@ -111,8 +128,30 @@ impl Place {
             &["MASTER_PORT"]
         };
         let job = job.iter().filter_map(|name| variable(name)).collect::<Vec<_>>().join("-");
-        Ok(Some(Self { rank, ranks, local_rank, local_ranks, mpi, serves_mpi, job }))
+        Ok(Some(Self {
+            rank,
+            ranks,
+            local_rank,
+            local_ranks,
+            told_by: launcher.ranks,
+            mpi,
+            serves_mpi,
+            job,
+        }))
     }
+}
+
+/// A process that takes itself for alone, beside others that do so too, would be a run of its own.
+/// Only a Slurm step may be larger: that is how independent runs are started.
+fn expect_no_others(variable: &dyn Fn(&str) -> Option<String>) -> Result<()> {
+    let counts = [TORCHRUN.ranks, OPEN_MPI.ranks, HYDRA.ranks, HYDRA.local_ranks].map(|it| (it, 1));
+    for (name, alone) in counts.into_iter().chain([("PMIX_RANK", 0), ("PMI_ID", 0)]) {
+        if let Some(value) = variable(name).filter(|it| it.trim().parse() != Ok(alone)) {
+            let expected = format!("{alone} or nothing, since by the others this process is alone");
+            return Err(Error::argument("the launcher's variables", name, expected, value));
+        }
+    }
+    Ok(())
 }
 
 fn is_one(variable: &dyn Fn(&str) -> Option<String>, launcher: &Launcher) -> bool {
@@ -161,6 +200,19 @@ mod tests {
             assert_eq!(numbers(&format!("{STEP} {inner}")), [9, 16, 1, 8]);
         }
         assert_eq!(numbers("RANK=1 WORLD_SIZE=3"), [1, 3, 1, 2]);
+        assert_eq!(numbers(&format!("{STEP} RANK=0 WORLD_SIZE=1 LOCAL_RANK=0")), [0, 1, 0, 1]);
+    }
+
+    #[test]
+    fn mpi_serves_only_the_processes_that_it_counts() {
+        let serves = |ranks| {
+            let outer = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2";
+            read(&format!("{outer} RANK=1 LOCAL_RANK=1 WORLD_SIZE={ranks}"))
+                .unwrap()
+                .unwrap()
+                .serves_mpi
+        };
+        assert!(serves(2) && !serves(16));
     }
 
     #[test]
@@ -171,6 +223,13 @@ mod tests {
             ("RANK=0 WORLD_SIZE=0", "`WORLD_SIZE`"),
             ("PMI_RANK=0 PMI_SIZE=many", "`PMI_SIZE`"),
             ("RANK=0 WORLD_SIZE=2 LOCAL_RANK=-1", "`LOCAL_RANK`"),
+            ("RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 PMI_RANK=0 PMI_SIZE=2", "`PMI_SIZE`"),
+            (
+                "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_LOCALID=0 RANK=1 WORLD_SIZE=2",
+                "`WORLD_SIZE`",
+            ),
+            ("PMI_ID=0 MPI_LOCALNRANKS=2", "`MPI_LOCALNRANKS`"),
+            ("PMIX_RANK=1", "`PMIX_RANK`"),
         ] {
             let message = read(variables).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");

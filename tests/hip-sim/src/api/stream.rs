@@ -88,6 +88,12 @@ pub extern "C" fn hipStreamBeginCapture(stream: usize, _mode: c_int) -> Status {
     })
 }
 
+/// No capture here disturbs another thread, whatever the mode.
+#[unsafe(no_mangle)]
+pub extern "C" fn hipThreadExchangeStreamCaptureMode(_mode: &mut c_int) -> Status {
+    call(|_| Ok(()))
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn hipStreamEndCapture(stream: usize, graph: Out<usize>) -> Status {
     answer(graph, |runtime| match runtime.stream(stream)?.capture.take() {

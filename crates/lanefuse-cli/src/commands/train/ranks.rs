@@ -28,7 +28,6 @@ pub fn leave<T>(mut team: Team, outcome: Result<T>) -> Result<T> {
             team.disband().and(Err(Reported.into()))
         }
         // The others may be anywhere, so nobody is waited for.
-        Err(error) if team.leads() => Err(error),
-        Err(error) => Err(error.context(format!("on rank {}", team.rank()))),
+        Err(error) => Err(error),
     }
 }

@@ -69,7 +69,7 @@ impl Data {
             "--validation {validation} holds out fewer than 2 of the {total} tokens; raise it"
         );
         let order = (!settings.no_shuffle).then(|| Key::of_order(settings.seed));
-        let own = shard_range(settings.step_windows(), ranks, rank);
+        let own = shard_range(settings.step_windows(), rank, ranks);
         Ok(Self { tokens, batch, seq, rank, ranks, own, order, split })
     }
 

@@ -42,22 +42,22 @@ impl Folder {
     }
 
     pub fn write_text(&self, name: &str, text: &str) -> Result<()> {
-        self.write(name, |file| Ok(file.write_all(text.as_bytes())?))
+        self.draft(name, |file| Ok(file.write_all(text.as_bytes())?))?.commit()
     }
 
-    /// Whenever the process or the machine stops, the file is either the old one or the new.
-    pub fn write(&self, name: &str, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-        let (partial, path) = (self.path.join(PARTIAL), self.path.join(name));
-        let replace = || -> Result<()> {
-            let mut file = File::create(&partial)?;
+    /// Writes a file's next contents beside it.
+    pub fn draft(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<Draft<'_>> {
+        let draft = Draft { folder: &self.path, path: self.path.join(name) };
+        let write = || -> Result<()> {
+            let mut file = File::create(self.path.join(PARTIAL))?;
             fill(&mut file)?;
-            file.sync_all()?;
-            Ok(fs::rename(&partial, &path)?)
+            Ok(file.sync_all()?)
         };
-        let replaced = replace().inspect_err(|_| drop(fs::remove_file(&partial)));
-        // This makes the renaming last. Not every file system can do it, or needs to.
-        let _: io::Result<()> = File::open(&self.path).and_then(|folder| folder.sync_all());
-        replaced.with_context(|| format!("cannot write {}", path.display()))
+        write().with_context(|| draft.complaint()).map(|()| draft)
     }
 
     fn remove(&self, name: &str) -> Result<()> {
@@ -66,5 +66,31 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
         }
+    }
+}
+
+/// A file that is whole on the disk, and not yet in its place. Dropping it removes it.
+pub struct Draft<'a> {
+    folder: &'a Path,
+    path: PathBuf,
+}
+
+impl Draft<'_> {
+    /// Whenever the process or the machine stops, the file is either the old one or the new.
+    pub fn commit(self) -> Result<()> {
+        fs::rename(self.folder.join(PARTIAL), &self.path).with_context(|| self.complaint())?;
+        // This makes the renaming last. Not every file system can do it, or needs to.
+        let _: io::Result<()> = File::open(self.folder).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+
+    fn complaint(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.folder.join(PARTIAL));
     }
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::contents::Contents;
-pub use self::folder::Folder;
+pub use self::folder::{Draft, Folder};
 pub use self::metrics::{Log, Metrics};
 use super::data::Fingerprint;
 use super::settings::Settings;

@@ -20,6 +20,7 @@ macro_rules! functions {
 
 pub(crate) mod mpi;
 pub(crate) mod nccl;
+mod worker;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -35,9 +36,9 @@ use crate::layout::DType;
 /// longer than the rest. A `rank` that is not below `ranks` has the empty range at the end.
 ///
 /// ```
-/// assert_eq!([0, 1, 2].map(|rank| lanefuse::shard_range(8, 3, rank)), [0..3, 3..6, 6..8]);
+/// assert_eq!([0, 1, 2].map(|rank| lanefuse::shard_range(8, rank, 3)), [0..3, 3..6, 6..8]);
 /// ```
-pub fn shard_range(len: usize, ranks: usize, rank: usize) -> Range<usize> {
+pub fn shard_range(len: usize, rank: usize, ranks: usize) -> Range<usize> {
     if rank >= ranks {
         return len..len;
     }
@@ -81,8 +82,8 @@ impl Collective {
     }
 
     /// The elements of the rows that belong to `rank`.
-    fn shard(&self, ranks: usize, rank: usize) -> Range<usize> {
-        let rows = shard_range(self.rows, ranks, rank);
+    fn shard(&self, rank: usize, ranks: usize) -> Range<usize> {
+        let rows = shard_range(self.rows, rank, ranks);
         rows.start * self.row_len..rows.end * self.row_len
     }
 
@@ -138,6 +139,10 @@ impl Member {
         self.gave_up("the others; one has died, hangs, or needs a longer timeout")
     }
 
+    fn thread_ended(&self) -> Error {
+        self.failure("its communicator's thread has ended")
+    }
+
     /// Asks until there is an answer, or gives `None` when the time is up.
     fn poll<T>(&self, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
         /// Ranks that keep pace answer within this. A longer wait should not cost a core.
@@ -162,10 +167,10 @@ proptest::proptest! {
         len in proptest::prop_oneof![0..50usize, usize::MAX - 50..=usize::MAX],
         ranks in 1..70usize,
     ) {
-        let shards: Vec<_> = (0..ranks).map(|rank| shard_range(len, ranks, rank)).collect();
+        let shards: Vec<_> = (0..ranks).map(|rank| shard_range(len, rank, ranks)).collect();
         assert_eq!((shards[0].start, shards[ranks - 1].end), (0, len));
         assert!(shards.windows(2).all(|it| it[0].end == it[1].start && it[0].len() >= it[1].len()));
         assert!(shards[0].len() - shards[ranks - 1].len() <= 1);
-        assert_eq!([ranks, 0].map(|count| shard_range(len, count, ranks)), [len..len, len..len]);
+        assert_eq!([ranks, 0].map(|count| shard_range(len, ranks, count)), [len..len, len..len]);
     }
 }

@@ -59,6 +59,7 @@ pub(super) const SYMBOLS: &[&str] = &[
     "cuStreamIsCapturing",
     "cuStreamSynchronize",
     "cuStreamWaitEvent",
+    "cuThreadExchangeStreamCaptureMode",
 ];
 
 /// Calls a driver function, and names it in the error. Needs an `unsafe` block.

@@ -251,6 +251,11 @@ impl Gpu for Cuda {
         self.context.enter(|| Ok(calls()))
     }
 
+    fn ignore_other_threads_captures(&self) -> Result<()> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        in_context!(self, call!(cuThreadExchangeStreamCaptureMode(&mut mode)))
+    }
+
     unsafe fn has_reached(&self, event: RawEvent) -> Result<bool> {
         match in_context!(self, call!(cuEventQuery(event.0 as _))) {
             Err(error) if driver::is_status(&error, CUresult::CUDA_ERROR_NOT_READY) => Ok(false),

@@ -63,6 +63,9 @@ pub(crate) trait Gpu: Backend {
     /// Runs another library's `calls` with this GPU as the thread's own, and gives their status.
     fn as_current(&self, calls: &mut dyn FnMut() -> c_int) -> Result<c_int>;
 
+    /// Lets this thread go on while another library captures a graph in the strictest mode.
+    fn ignore_other_threads_captures(&self) -> Result<()>;
+
     /// Whether the event's stream has done the work before it.
     unsafe fn has_reached(&self, event: RawEvent) -> Result<bool>;
 

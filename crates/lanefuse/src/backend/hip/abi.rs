@@ -93,6 +93,7 @@ functions! {
 
     fn hipStreamIsCapturing(stream: Handle, status: *mut c_int);
     fn hipStreamBeginCapture(stream: Handle, mode: c_int);
+    fn hipThreadExchangeStreamCaptureMode(mode: *mut c_int);
     fn hipStreamEndCapture(stream: Handle, graph: *mut Handle);
     fn hipGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
     fn hipGraphLaunch(executable: Handle, stream: Handle);

@@ -225,6 +225,11 @@ impl Gpu for Hip {
         self.card.enter(|_| Ok(calls()))
     }
 
+    fn ignore_other_threads_captures(&self) -> Result<()> {
+        let mut mode = abi::CAPTURE_MODE_RELAXED;
+        on_card!(self, |api| api.hipThreadExchangeStreamCaptureMode(&mut mode))
+    }
+
     unsafe fn has_reached(&self, event: RawEvent) -> Result<bool> {
         match on_card!(self, |api| api.hipEventQuery(event.0 as _)) {
             Err(Error::Driver { code: abi::NOT_READY, .. }) => Ok(false),

@@ -117,7 +117,7 @@ impl Api {
                 "install the MPICH or Open MPI that the launcher belongs to, or name its `lib` \
                  folder in {PATH_VARIABLE}"
             );
-            Obstacle::new(format!("its ranks need MPI, and {cause}"), cure)
+            Obstacle::new(format!("they need MPI, and {cause}"), cure)
         })
     }
 

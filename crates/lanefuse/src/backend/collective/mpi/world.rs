@@ -1,4 +1,4 @@
-//! MPI's side of a communicator. It lives on the one thread that calls MPI.
+//! MPI's side of a communicator. It lives on the worker's thread.
 //!
 //! MPI cannot call off a collective, so one that has timed out may write to its buffers at any later
 //! time. Hence all data goes through two buffers of our own, a few megabytes at a time. That also
@@ -12,6 +12,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::abi::{self, Api, Handle};
+use crate::backend::collective::worker::Endpoint;
 use crate::backend::collective::{Collective, Member, Pattern};
 use crate::backend::library::PATH_VARIABLE;
 use crate::error::Result;
@@ -94,56 +95,6 @@ impl World {
         )))
     }
 
-    pub(super) fn leave(mut self) -> Result<()> {
-        // SAFETY: no collective is under way, and the handle is not used again.
-        unsafe {
-            call!(self.MPI_Comm_free(&mut self.ranks))?;
-            if self.owns_mpi { call!(self.MPI_Finalize()) } else { Ok(()) }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The collective's memory must be left to this call.
-    pub(super) unsafe fn run(&mut self, collective: Collective) -> Result<()> {
-        let Member { rank, ranks, .. } = self.member;
-        let is_sharded =
-            matches!(collective.pattern, Pattern::ReduceScatter(_) | Pattern::AllGather);
-        let (count, own) = if is_sharded { (ranks, rank) } else { (1, 0) };
-        let room = size_of_val(&*self.sent) / staged_size(collective.dtype) / count;
-        let longest = collective.shard(count, 0).len();
-
-        // A round takes the same stretch of each shard, and pads those that have run out.
-        for first in (0..longest).step_by(room) {
-            let len = room.min(longest - first);
-            let stretch = |shard| {
-                let Range { start, end } = collective.shard(count, shard);
-                end.min(start + first)..end.min(start + first + len)
-            };
-            let mut load = |shard, slot| {
-                // SAFETY: the stretch lies in the collective's memory.
-                unsafe { stage(&collective, stretch(shard), &mut self.sent, slot * len) }
-            };
-            match collective.pattern {
-                Pattern::AllGather => load(own, 0),
-                Pattern::Broadcast { root } if root != rank => {}
-                _ => (0..count).for_each(|shard| load(shard, shard)),
-            }
-            self.exchange(&collective, len as c_int)?;
-            // SAFETY: as above.
-            let store = |from, shard, slot| unsafe {
-                unstage(&collective, stretch(shard), from, slot * len)
-            };
-            match collective.pattern {
-                Pattern::AllGather => (0..count).for_each(|it| store(&self.received, it, it)),
-                Pattern::Broadcast { root } if root == rank => {}
-                Pattern::Broadcast { .. } => store(&self.sent, own, 0),
-                _ => store(&self.received, own, 0),
-            }
-        }
-        Ok(())
-    }
-
     /// One round on the staged data. After a failure the buffers are MPI's for good.
     fn exchange(&mut self, collective: &Collective, len: c_int) -> Result<()> {
         let outcome = self.request(collective, len).and_then(|request| self.complete(request));
@@ -211,6 +162,57 @@ impl World {
         unsafe { describe(status, text.as_mut_ptr().cast(), &mut length) };
         let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
         Err(self.member.failure(format_args!("{call} failed: {}", text.replace('\n', " "))))
+    }
+}
+
+impl Endpoint for World {
+    type Job = Collective;
+
+    fn leave(&mut self) -> Result<()> {
+        // SAFETY: no collective is under way, and the handle is not used again.
+        unsafe {
+            call!(self.MPI_Comm_free(&mut self.ranks))?;
+            if self.owns_mpi { call!(self.MPI_Finalize()) } else { Ok(()) }
+        }
+    }
+
+    unsafe fn run(&mut self, collective: Collective) -> Result<()> {
+        let Member { rank, ranks, .. } = self.member;
+        let is_sharded =
+            matches!(collective.pattern, Pattern::ReduceScatter(_) | Pattern::AllGather);
+        let (count, own) = if is_sharded { (ranks, rank) } else { (1, 0) };
+        let room = size_of_val(&*self.sent) / staged_size(collective.dtype) / count;
+        let longest = collective.shard(0, count).len();
+
+        // A round takes the same stretch of each shard, and pads those that have run out.
+        for first in (0..longest).step_by(room) {
+            let len = room.min(longest - first);
+            let stretch = |shard| {
+                let Range { start, end } = collective.shard(shard, count);
+                end.min(start + first)..end.min(start + first + len)
+            };
+            let mut load = |shard, slot| {
+                // SAFETY: the stretch lies in the collective's memory.
+                unsafe { stage(&collective, stretch(shard), &mut self.sent, slot * len) }
+            };
+            match collective.pattern {
+                Pattern::AllGather => load(own, 0),
+                Pattern::Broadcast { root } if root != rank => {}
+                _ => (0..count).for_each(|shard| load(shard, shard)),
+            }
+            self.exchange(&collective, len as c_int)?;
+            // SAFETY: as above.
+            let store = |from, shard, slot| unsafe {
+                unstage(&collective, stretch(shard), from, slot * len)
+            };
+            match collective.pattern {
+                Pattern::AllGather => (0..count).for_each(|it| store(&self.received, it, it)),
+                Pattern::Broadcast { root } if root == rank => {}
+                Pattern::Broadcast { .. } => store(&self.sent, own, 0),
+                _ => store(&self.received, own, 0),
+            }
+        }
+        Ok(())
     }
 }
 

@@ -115,7 +115,7 @@ impl Api {
         };
         load().map_err(|cause: String| {
             let cure = format!("install {source}, or name its folder in {PATH_VARIABLE}");
-            Obstacle::new(format!("its ranks need {name}, and {cause}"), cure)
+            Obstacle::new(format!("they need {name}, and {cause}"), cure)
         })
     }
 
