@@ -53,35 +53,83 @@ impl<const VNNI: bool> Simd for Avx512Family<VNNI> {
     #[inline(always)]
     unsafe fn load<T: Float>(self, from: *const T) -> F32x16 {
         // SAFETY: `self` proves the level, and the caller vouches for sixteen elements.
+        unsafe {
+            match T::DTYPE {
+                DType::F32 => F32x16(_mm512_loadu_ps(from.cast())),
+                _ => self.widen::<T>(_mm256_loadu_si256(from.cast())),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<T: Float>(self, to: *mut T, vector: F32x16) {
+        // SAFETY: `self` proves the level, and the caller vouches for sixteen elements.
+        unsafe {
+            match T::DTYPE {
+                DType::F32 => _mm512_storeu_ps(to.cast(), vector.0),
+                _ => _mm256_storeu_si256(to.cast(), vector.narrow::<T>()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part<T: Float>(self, from: *const T, len: usize, padding: T) -> F32x16 {
+        let (mask, padding) = (first_lanes(len), self.splat(padding.into()).0);
+        // SAFETY: `self` proves the level, and lanes outside the mask touch no memory.
         F32x16(unsafe {
             match T::DTYPE {
-                DType::F16 => _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())),
-                DType::BF16 => {
-                    let halves = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
-                    _mm512_castsi512_ps(_mm512_slli_epi32::<16>(halves))
+                DType::F32 => _mm512_mask_loadu_ps(padding, mask, from.cast()),
+                _ => {
+                    let values = self.widen::<T>(_mm256_maskz_loadu_epi16(mask, from.cast()));
+                    _mm512_mask_mov_ps(padding, mask, values.0)
                 }
-                _ => _mm512_loadu_ps(from.cast()),
             }
         })
     }
 
     #[inline(always)]
-    unsafe fn store<T: Float>(self, to: *mut T, vector: F32x16) {
-        const NEAREST_EVEN: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
-        // SAFETY: `self` proves the level, and the caller vouches for sixteen elements.
+    unsafe fn store_part<T: Float>(self, to: *mut T, len: usize, vector: F32x16) {
+        // SAFETY: `self` proves the level, and lanes outside the mask touch no memory.
         unsafe {
             match T::DTYPE {
-                DType::F16 => {
-                    _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<NEAREST_EVEN>(vector.0));
-                }
-                DType::BF16 => _mm256_storeu_si256(to.cast(), vector.to_bf16()),
-                _ => _mm512_storeu_ps(to.cast(), vector.0),
+                DType::F32 => _mm512_mask_storeu_ps(to.cast(), first_lanes(len), vector.0),
+                _ => _mm256_mask_storeu_epi16(to.cast(), first_lanes(len), vector.narrow::<T>()),
             }
         }
     }
 }
 
+#[inline(always)]
+fn first_lanes(len: usize) -> __mmask16 {
+    ((1u32 << len.min(Avx512::LANES)) - 1) as __mmask16
+}
+
+impl<const VNNI: bool> Avx512Family<VNNI> {
+    /// `T` has 16 bits.
+    #[inline(always)]
+    fn widen<T: Float>(self, halves: __m256i) -> F32x16 {
+        // SAFETY: `self` proves the level.
+        F32x16(unsafe {
+            match T::DTYPE {
+                DType::F16 => _mm512_cvtph_ps(halves),
+                _ => _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves))),
+            }
+        })
+    }
+}
+
 impl F32x16 {
+    /// `T` has 16 bits.
+    #[inline(always)]
+    fn narrow<T: Float>(self) -> __m256i {
+        const NEAREST_EVEN: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+        match T::DTYPE {
+            // SAFETY: a vector proves its level.
+            DType::F16 => unsafe { _mm512_cvtps_ph::<NEAREST_EVEN>(self.0) },
+            _ => self.to_bf16(),
+        }
+    }
+
     #[inline(always)]
     fn to_bf16(self) -> __m256i {
         // SAFETY: a vector proves its level.

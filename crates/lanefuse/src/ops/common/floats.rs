@@ -53,6 +53,20 @@ pub(crate) struct FloatRow {
 }
 
 impl FloatRow {
+    /// Copies `len` elements to a row of the same type, and tells whether it is one.
+    ///
+    /// # Safety
+    ///
+    /// Both must have so many, and those of `to` must be the caller's alone.
+    #[inline(always)]
+    pub(crate) unsafe fn copy_if_alike(self, to: Self, len: usize) -> bool {
+        if self.dtype == to.dtype {
+            // SAFETY: the caller vouches for the rows.
+            unsafe { to.start.copy_from_nonoverlapping(self.start, len * self.dtype.size()) };
+        }
+        self.dtype == to.dtype
+    }
+
     /// A vector from `column` on, with zeros from `end` on.
     ///
     /// # Safety

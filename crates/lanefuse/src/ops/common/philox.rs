@@ -2,16 +2,26 @@
 
 /// Philox4x32-10, by Salmon, Moraes, Dror and Shaw.
 #[inline(always)]
-pub(crate) fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+pub(crate) fn philox(counter: [u32; 4], key: [u32; 2]) -> [u32; 4] {
+    let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+    let counter = [pair(counter[0], counter[1]), pair(counter[2], counter[3])];
+    let [early, late] = philox_in_pairs(counter, pair(key[0], key[1]));
+    [early, early >> 32, late, late >> 32].map(|word| word as u32)
+}
+
+/// The same with two words in each number, the first in the low half. Within, a word has 64 bits whose
+/// high half means nothing: a loop over counters then needs no shuffles between its products.
+#[inline(always)]
+pub(crate) fn philox_in_pairs([early, late]: [u64; 2], key: u64) -> [u64; 2] {
+    const LOW: u64 = u32::MAX as u64;
+    let (mut words, mut key) = ([early, early >> 32, late, late >> 32], [key & LOW, key >> 32]);
     for _ in 0..10 {
-        let [a, b, c, d] = counter;
-        let (first, second) = (u64::from(a) * 0xd251_1f53, u64::from(c) * 0xcd9e_8d57);
-        let high = |product: u64| (product >> 32) as u32;
-        counter =
-            [high(second) ^ b ^ key[0], second as u32, high(first) ^ d ^ key[1], first as u32];
-        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+        let [a, b, c, d] = words;
+        let (first, second) = ((a & LOW) * 0xd251_1f53, (c & LOW) * 0xcd9e_8d57);
+        words = [second >> 32 ^ b ^ key[0], second, first >> 32 ^ d ^ key[1], first];
+        key = [key[0] + 0x9e37_79b9, key[1] + 0xbb67_ae85];
     }
-    counter
+    [words[0] & LOW | words[1] << 32, words[2] & LOW | words[3] << 32]
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::philox::philox;
+use super::philox::philox_in_pairs;
 use crate::dispatch::{Kind, OptionSpec, Value};
 use crate::layout::DType;
 
@@ -61,9 +61,8 @@ pub(crate) struct Noise {
 
 impl Noise {
     #[inline(always)]
-    fn words(self, counter: u64) -> [u32; 4] {
-        let (Self { seed, step }, high) = (self, |word: u64| (word >> 32) as u32);
-        philox([counter as u32, high(counter), step as u32, high(step)], [seed as u32, high(seed)])
+    fn words(self, counter: u64) -> [u64; 2] {
+        philox_in_pairs([counter, self.step], self.seed)
     }
 
     /// Gives `codes` the `f16` or `bf16` bits of up to [`BATCH`] values, the first of which is
@@ -72,7 +71,7 @@ impl Noise {
     pub(crate) fn round(self, dtype: DType, index: u64, values: &[f32], codes: &mut [u16]) {
         let (first, skipped) =
             (index / DRAWS_PER_COUNTER as u64, index as usize % DRAWS_PER_COUNTER);
-        let mut words = [[0; 4]; BATCH / DRAWS_PER_COUNTER + 1];
+        let mut words = [[0; 2]; BATCH / DRAWS_PER_COUNTER + 1];
         let counters = (skipped + values.len()).div_ceil(DRAWS_PER_COUNTER);
         for (at, words) in words[..counters].iter_mut().enumerate() {
             *words = self.words(first + at as u64);
@@ -100,8 +99,8 @@ impl Noise {
         if !value.is_finite() {
             return value;
         }
-        let word = self.words(index / 8)[index as usize % 8 / 2];
-        let draw = f64::from(word >> (index % 2 * 16) & 0xffff) / 65_536.0;
+        let word = self.words(index / 8)[index as usize % 8 / 4];
+        let draw = f64::from((word >> (index % 4 * 16)) as u16) / 65_536.0;
         let exponent = (value.abs().log2().floor() as i32).max(least_exponent);
         let spacing = 2f64.powi(exponent - fraction_bits);
         let rounded = (value.abs() / spacing + draw).floor() * spacing;

@@ -102,6 +102,10 @@ impl Lookup {
             };
             let (floats, mut decoded) =
                 (self.float_weight.row(if is_known { id } else { 0 }), [0.0; PIECE_WEIGHTS]);
+            let is_plain = is_known && added.is_none() && self.scale == 1.0;
+            if is_plain && floats.is_some_and(|row| row.copy_if_alike(y, columns)) {
+                return;
+            }
             for column in (0..columns).step_by(S::LANES) {
                 let weights = match floats {
                     _ if !is_known => simd.splat(0.0),

@@ -7,6 +7,7 @@ use crate::simd::avx2::{Avx2, F32x8};
 
 x86_words! {
     U32x8(__m256i): _mm256_set1_epi32, _mm256_and_si256, _mm256_or_si256, _mm256_mullo_epi32,
+    _mm256_xor_si256, _mm256_sub_epi32, _mm256_max_epi32, _mm256_min_epi32,
     _mm256_sllv_epi32, _mm256_srlv_epi32, _mm256_srav_epi32,
     _mm256_broadcastsi128_si256, _mm256_shuffle_epi8,
     _mm256_unpacklo_epi32, _mm256_unpackhi_epi32, _mm256_unpacklo_epi64, _mm256_unpackhi_epi64

@@ -7,6 +7,7 @@ use crate::simd::avx512::{Avx512Family, F32x16};
 
 x86_words! {
     U32x16(__m512i): _mm512_set1_epi32, _mm512_and_si512, _mm512_or_si512, _mm512_mullo_epi32,
+    _mm512_xor_si512, _mm512_sub_epi32, _mm512_max_epi32, _mm512_min_epi32,
     _mm512_sllv_epi32, _mm512_srlv_epi32, _mm512_srav_epi32,
     _mm512_broadcast_i32x4, _mm512_shuffle_epi8,
     _mm512_unpacklo_epi32, _mm512_unpackhi_epi32, _mm512_unpacklo_epi64, _mm512_unpackhi_epi64

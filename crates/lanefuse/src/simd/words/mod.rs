@@ -1,4 +1,4 @@
-//! Lanes of 32 bits, and dot products of their bytes. A lane holds the bits of one row of weights.
+//! Lanes of 32 bits, and dot products of their bytes. A lane holds the bits of one row.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -64,6 +64,10 @@ pub(crate) trait Integers: Copy {
 pub(crate) trait Words: Copy {
     fn and(self, mask: u32) -> Self;
     fn or(self, other: Self) -> Self;
+    fn xor(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
+    fn max_signed(self, other: Self) -> Self;
+    fn min_signed(self, other: Self) -> Self;
     fn times(self, factor: u32) -> Self;
     fn left(self, bits: u32) -> Self;
     fn right(self, bits: u32) -> Self;
@@ -100,6 +104,7 @@ const fn words_per_i16(most: usize) -> usize {
 macro_rules! x86_words {
     (
         $words:ident($register:ty): $splat:ident, $and:ident, $or:ident, $times:ident,
+        $xor:ident, $minus:ident, $max:ident, $min:ident,
         $left:ident, $right:ident, $right_signed:ident, $repeat:ident, $shuffle:ident,
         $low_32:ident, $high_32:ident, $low_64:ident, $high_64:ident
     ) => {
@@ -109,6 +114,10 @@ macro_rules! x86_words {
         impl super::Words for $words {
             super::x86_words!(@method and(self, mask: u32) $and(self.0, $splat(mask as i32)));
             super::x86_words!(@method or(self, other: Self) $or(self.0, other.0));
+            super::x86_words!(@method xor(self, other: Self) $xor(self.0, other.0));
+            super::x86_words!(@method minus(self, other: Self) $minus(self.0, other.0));
+            super::x86_words!(@method max_signed(self, other: Self) $max(self.0, other.0));
+            super::x86_words!(@method min_signed(self, other: Self) $min(self.0, other.0));
             super::x86_words!(@method times(self, factor: u32) $times(self.0, $splat(factor as i32)));
             super::x86_words!(@method left(self, bits: u32) $left(self.0, $splat(bits as i32)));
             super::x86_words!(@method right(self, bits: u32) $right(self.0, $splat(bits as i32)));

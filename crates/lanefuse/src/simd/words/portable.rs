@@ -85,6 +85,26 @@ impl Words for u32x4 {
     }
 
     #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        self ^ other
+    }
+
+    #[inline(always)]
+    fn minus(self, other: Self) -> Self {
+        self - other
+    }
+
+    #[inline(always)]
+    fn max_signed(self, other: Self) -> Self {
+        cast(cast::<_, i32x4>(self).max(cast(other)))
+    }
+
+    #[inline(always)]
+    fn min_signed(self, other: Self) -> Self {
+        cast(cast::<_, i32x4>(self).min(cast(other)))
+    }
+
+    #[inline(always)]
     fn times(self, factor: u32) -> Self {
         self * Self::splat(factor)
     }

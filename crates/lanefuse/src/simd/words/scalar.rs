@@ -73,6 +73,26 @@ impl Words for u32 {
     }
 
     #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        self ^ other
+    }
+
+    #[inline(always)]
+    fn minus(self, other: Self) -> Self {
+        self.wrapping_sub(other)
+    }
+
+    #[inline(always)]
+    fn max_signed(self, other: Self) -> Self {
+        (self as i32).max(other as i32) as u32
+    }
+
+    #[inline(always)]
+    fn min_signed(self, other: Self) -> Self {
+        (self as i32).min(other as i32) as u32
+    }
+
+    #[inline(always)]
     fn times(self, factor: u32) -> Self {
         self.wrapping_mul(factor)
     }

@@ -1,6 +1,6 @@
 //! `attention` on the CPU. A task is a tile of queries that share their keys, with a lane for each.
 //! So the softmax never crosses lanes, and both products are one loop: a number from a key or a value
-//! times a vector of queries or of weights, into twelve registers.
+//! times a vector of queries or of weights, into registers.
 
 use std::ops::Range;
 use std::slice;
@@ -31,12 +31,14 @@ simd::variants! {
     about: "Tiles of queries in registers, with a lane for each",
 }
 
-/// The vectors of queries in a tile, and the keys or columns that each meets at once. With their
-/// products, they fill AVX2's sixteen registers.
+/// The vectors of queries in a tile.
 const VECTORS: usize = 3;
-const ABREAST: usize = 4;
+/// The keys or columns that each meets at once, with 32 registers and with 16. Four would just fit
+/// in sixteen, but the compiler then keeps a sum on the stack.
+const MANY_ABREAST: usize = 4;
+const FEW_ABREAST: usize = 3;
 /// The keys in a block, which stays in the nearest cache.
-const KEYS: usize = 32;
+const KEYS: usize = 3 * MANY_ABREAST * FEW_ABREAST;
 /// The queries in a task: one tile at the widest level, and several at the others.
 const TASK_ROWS: usize = VECTORS * MAX_LANES;
 
@@ -49,7 +51,7 @@ fn padded(head_len: usize) -> usize {
 
 /// In `f32`s, for a [`Tile`].
 fn room_len(head_len: usize) -> usize {
-    (2 * padded(head_len) + KEYS) * TASK_ROWS + KEYS * padded(head_len)
+    (2 * padded(head_len) + FEW_ABREAST + KEYS) * TASK_ROWS + KEYS * padded(head_len)
 }
 
 fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
@@ -87,8 +89,12 @@ impl Job for Tiles {
             let rows = start..end.min(start + Tile::<S>::ROWS);
             // SAFETY: the caller's promises are passed on, with the task's own queries.
             unsafe {
-                Tile::new(simd, self, thread, [group / kv_heads, group % kv_heads], rows)
-                    .run::<T>();
+                let tile =
+                    Tile::new(simd, self, thread, [group / kv_heads, group % kv_heads], rows);
+                match S::LANES {
+                    MAX_LANES => tile.run::<T, MANY_ABREAST>(),
+                    _ => tile.run::<T, FEW_ABREAST>(),
+                }
             }
         }
     }
@@ -161,7 +167,7 @@ impl<'a, S: Simd> Tile<'a, S> {
 
     /// The job's memory must be valid, and `T` its type. So too for the methods that this calls.
     #[inline(always)]
-    unsafe fn run<T: Float>(mut self) {
+    unsafe fn run<T: Float, const ABREAST: usize>(mut self) {
         let (Tensors { k, v, .. }, end) = (&self.job.tensors, self.keys_seen(Self::ROWS - 1));
         // SAFETY: the caller's promises are passed on, with keys that there are.
         unsafe {
@@ -169,10 +175,10 @@ impl<'a, S: Simd> Tile<'a, S> {
             for start in (0..end).step_by(KEYS) {
                 let mask = self.mask(start);
                 self.load_block::<T>(k, start..start + mask.most);
-                self.score(&mask);
+                self.score::<ABREAST>(&mask);
                 let decays = self.weigh(&mask);
                 self.load_block::<T>(v, start..start + mask.most);
-                self.gather(&mask, decays);
+                self.gather::<ABREAST>(&mask, decays);
             }
             self.store::<T>();
         }
@@ -231,7 +237,7 @@ impl<'a, S: Simd> Tile<'a, S> {
     }
 
     #[inline(always)]
-    fn score(&mut self, mask: &Mask<S>) {
+    fn score<const ABREAST: usize>(&mut self, mask: &Mask<S>) {
         let (simd, head_len) = (self.simd, self.job.problem.head_len);
         let lines = self.block.chunks_exact(ABREAST * padded(head_len));
         let groups = self.weights.as_chunks_mut::<ABREAST>().0.iter_mut().zip(lines);
@@ -283,14 +289,15 @@ impl<'a, S: Simd> Tile<'a, S> {
 
     /// Adds the block's weighted values to the sums.
     #[inline(always)]
-    fn gather(&mut self, mask: &Mask<S>, decays: Lanes<S>) {
+    fn gather<const ABREAST: usize>(&mut self, mask: &Mask<S>, decays: Lanes<S>) {
         let (simd, head_len) = (self.simd, self.job.problem.head_len);
         let groups = self.sums.as_chunks_mut::<ABREAST>().0.iter_mut();
         for (earlier, first) in groups.zip((0..head_len).step_by(ABREAST)) {
-            let values = self.block[first..].as_ptr();
-            // SAFETY: the block has a line for each key, padded to whole groups of columns.
-            let value =
-                |key: usize, column| unsafe { *values.add(key * padded(head_len) + column) };
+            // A last group that is not full repeats the last column.
+            let columns: [_; ABREAST] =
+                std::array::from_fn(|at| self.block[(first + at).min(head_len - 1)..].as_ptr());
+            // SAFETY: the block has a line for each key.
+            let value = |key: usize, at: usize| unsafe { *columns[at].add(key * padded(head_len)) };
             let mut sums = [[simd.splat(0.0); VECTORS]; ABREAST];
             for (key, weights) in self.weights[..mask.least].iter().enumerate() {
                 for (column, sums) in sums.iter_mut().enumerate() {

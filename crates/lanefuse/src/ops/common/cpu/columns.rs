@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::simd::{Float, MAX_LANES, Simd};
+use crate::simd::{self, Float, MAX_LANES, Simd};
 
 /// The columns that one vector holds. Only the last of a row may have fewer than there are lanes.
 #[derive(Clone, Copy)]
@@ -37,6 +37,14 @@ impl<S: Simd> Columns<S> {
         match self.len == S::LANES {
             true => self.simd.splat(value),
             false => self.simd.read_padded::<f32, 1>(&[value; MAX_LANES][..self.len], 0.0)[0],
+        }
+    }
+
+    /// Asks for these columns of a row that comes later. It may be any address.
+    #[inline(always)]
+    pub(crate) fn prefetch<T>(self, row: *const T) {
+        if S::LANES > 1 {
+            simd::prefetch(row.wrapping_add(self.start).cast(), 1);
         }
     }
 

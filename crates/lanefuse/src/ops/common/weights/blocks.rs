@@ -28,6 +28,9 @@ pub(super) fn field_widths(format: WeightFormat) -> Vec<usize> {
 ///
 /// Every method needs the rows to be valid host memory, and the offset to be that of such fields.
 pub(crate) trait Fields<S: Simd> {
+    /// Whether a field takes a load for each lane.
+    const IS_SCATTERED: bool = false;
+
     unsafe fn one<const BYTES: usize>(&self, simd: S, offset: usize) -> S::Words;
     unsafe fn four_words(&self, simd: S, offset: usize) -> [S::Words; 4];
 
@@ -65,6 +68,8 @@ impl RawRows {
 }
 
 impl<S: Simd> Fields<S> for RawRows {
+    const IS_SCATTERED: bool = S::LANES > 1;
+
     #[inline(always)]
     unsafe fn one<const BYTES: usize>(&self, simd: S, offset: usize) -> S::Words {
         // SAFETY: the caller vouches for the field.
@@ -124,16 +129,52 @@ impl<S: Simd> Fields<S> for Panels {
     fn prefetch_ahead(&self, offset: usize, bytes: usize) {
         /// Far enough to hide the latency of memory.
         const AHEAD: usize = 2048;
+        let (at, bytes) = (offset * PANEL_ROWS + AHEAD, bytes * PANEL_ROWS);
         if S::LANES <= PANEL_ROWS {
-            simd::prefetch(
-                self.starts[0].wrapping_add(offset * PANEL_ROWS + AHEAD),
-                bytes * PANEL_ROWS,
-            );
-        } else {
-            let both = 2 * (self.starts[1].addr() - self.starts[0].addr());
-            simd::prefetch(self.starts[0].wrapping_add(both + offset * S::LANES), bytes * S::LANES);
+            return simd::prefetch(self.starts[0].wrapping_add(at), bytes);
+        }
+        // After its own panel, each half of the lanes goes on with the next but one.
+        let panel = self.starts[1].addr() - self.starts[0].addr();
+        let at = if at < panel { at } else { at + panel };
+        simd::prefetch(self.starts[0].wrapping_add(at), bytes);
+        simd::prefetch(self.starts[1].wrapping_add(at), bytes);
+    }
+}
+
+/// One block of raw rows, a word at a time. The pieces of a K-quant share most of their words, and
+/// would each transpose them anew.
+struct Transposed<S: Simd>([S::Words; WeightFormat::Q6K.block().1.div_ceil(4)]);
+
+impl<S: Simd> Transposed<S> {
+    /// The rows must have a block of so many bytes at this offset: fours of words, and perhaps a half.
+    #[inline(always)]
+    unsafe fn fill(&mut self, simd: S, rows: &impl Fields<S>, offset: usize, bytes: usize) {
+        // SAFETY: the caller vouches for the block.
+        unsafe {
+            for (at, four) in self.0[..bytes / 4].as_chunks_mut().0.iter_mut().enumerate() {
+                *four = rows.four_words(simd, offset + 16 * at);
+            }
+            if !bytes.is_multiple_of(4) {
+                self.0[bytes / 4] = rows.one::<2>(simd, offset + bytes - 2);
+            }
         }
     }
+}
+
+impl<S: Simd> Fields<S> for Transposed<S> {
+    #[inline(always)]
+    unsafe fn one<const BYTES: usize>(&self, _: S, offset: usize) -> S::Words {
+        self.0[offset / 4]
+    }
+
+    #[inline(always)]
+    unsafe fn four_words(&self, _: S, offset: usize) -> [S::Words; 4] {
+        let words = &self.0[offset / 4..][..4];
+        [words[0], words[1], words[2], words[3]]
+    }
+
+    #[inline(always)]
+    fn prefetch_ahead(&self, _: usize, _: usize) {}
 }
 
 /// Weight i is `scales[i / 16] * (code - zero) + offset`, with byte i of the codes.
@@ -162,6 +203,40 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
         WeightFormat::Q6K => 32,
         _ => 0,
     };
+
+    /// Calls `visit(number, piece)` along the rows. Each piece asks for its share of what follows,
+    /// since a whole block's lines at once would wait for each other.
+    ///
+    /// # Safety
+    ///
+    /// The rows must be valid, and have so many blocks of this format.
+    #[inline(always)]
+    pub(crate) unsafe fn for_each_piece<S: Simd, R: Fields<S>>(
+        simd: S,
+        rows: &R,
+        blocks: usize,
+        mut visit: impl FnMut(usize, &Piece<S>),
+    ) {
+        let (transposes, share) = (R::IS_SCATTERED && Self::PIECES > 1, Self::BYTES / Self::PIECES);
+        let mut transposed = Transposed([simd.splat_word(0); _]);
+        for block in 0..blocks {
+            let offset = block * Self::BYTES;
+            // SAFETY: the caller vouches for the block.
+            unsafe {
+                if transposes {
+                    transposed.fill(simd, rows, offset, Self::BYTES);
+                }
+                for place in 0..Self::PIECES {
+                    rows.prefetch_ahead(offset + place * share, share);
+                    let piece = match transposes {
+                        true => Self::piece(simd, &transposed, 0, place),
+                        false => Self::piece(simd, rows, offset, place),
+                    };
+                    visit(block * Self::PIECES + place, &piece);
+                }
+            }
+        }
+    }
 
     /// Piece `place` of the block at `block`.
     ///

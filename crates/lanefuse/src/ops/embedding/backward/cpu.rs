@@ -123,28 +123,32 @@ impl Job for Stretches {
         let strip_of =
             |token: u32| self.call.grad_y.rows.start::<T>(token as usize).wrapping_add(first);
         let own = &entries[boundary(stretch)..boundary(stretch + 1)];
-        // Rows lie anywhere, so each is asked for while the one before it is added.
-        let mut next = own.iter().skip(1);
+        let place_of = |row: u32| match row.checked_sub(tables[0].rows) {
+            None => (&tables[0], row as usize),
+            Some(place) => (&tables[1], place as usize),
+        };
+        // Rows lie anywhere, so an entry's two are asked for while the one before it is added.
+        let mut ahead = own.iter().skip(1).map(|&[row, token]| {
+            let (table, row) = place_of(row);
+            let (new, size) = (&table.gradient.new.rows, table.gradient.new.dtype().size());
+            Ahead([
+                (strip_of(token).cast(), size_of::<T>()),
+                (new.start::<u8>(row).wrapping_add(first * size), size),
+            ])
+        });
         let [mut totals, mut sums] = [[0.0; STRIP]; 2];
         for run in own.chunk_by(|a, b| a[0] == b[0]) {
-            let (table, row) = match run[0][0].checked_sub(tables[0].rows) {
-                None => (&tables[0], run[0][0] as usize),
-                Some(place) => (&tables[1], place as usize),
-            };
-            let (new, size) = (&table.gradient.new.rows, table.gradient.new.dtype().size());
-            simd::prefetch(new.start::<u8>(row).wrapping_add(first * size), len * size);
+            let (table, row) = place_of(run[0][0]);
             for (number, batch) in run.chunks(BATCH).enumerate() {
                 let into = if number == 0 { &mut totals } else { &mut sums };
                 into[..len].fill(0.0);
                 for &[_, token] in batch {
-                    if let Some(&[_, token]) = next.next() {
-                        simd::prefetch(strip_of(token).cast(), len * size_of::<T>());
-                    }
                     // SAFETY: the token has a row, which nothing writes.
-                    add(simd, into, unsafe { std::slice::from_raw_parts(strip_of(token), len) });
+                    let terms = unsafe { std::slice::from_raw_parts(strip_of(token), len) };
+                    add(simd, into, terms, ahead.next());
                 }
                 if number > 0 {
-                    add(simd, &mut totals, &sums[..len]);
+                    add(simd, &mut totals, &sums[..len], None);
                 }
             }
             // SAFETY: the row is in the table, and no other task has this strip of it.
@@ -153,13 +157,21 @@ impl Job for Stretches {
     }
 }
 
+/// Strips that are needed next, each with the size of its elements.
+struct Ahead([(*const u8, usize); 2]);
+
 #[inline(always)]
-fn add<S: Simd, T: Float>(simd: S, sums: &mut [f32; STRIP], terms: &[T]) {
+fn add<S: Simd, T: Float>(simd: S, sums: &mut [f32; STRIP], terms: &[T], ahead: Option<Ahead>) {
     simd.for_each(
         terms,
         T::from_f32(0.0),
         #[inline(always)]
         |at, terms| {
+            if let Some(Ahead(strips)) = ahead.as_ref().filter(|_| S::LANES > 1) {
+                strips
+                    .iter()
+                    .for_each(|(start, size)| simd::prefetch(start.wrapping_add(at * size), 1));
+            }
             let both = simd.read(&sums[at..]) + terms;
             simd.write(&mut sums[at..], both);
         },

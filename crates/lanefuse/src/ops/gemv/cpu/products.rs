@@ -86,42 +86,34 @@ unsafe fn lanes_of_blocks<S: Simd, const FORMAT: usize>(
     sums: &mut Sums,
     place: usize,
 ) {
-    let (bytes, pieces) = (Blocks::<FORMAT>::BYTES, Blocks::<FORMAT>::PIECES);
     let len = S::LANES.min(BAND_ROWS - place);
     // SAFETY: the caller vouches for the rows' blocks and for as many pieces of each x. The parts that
     // are stored lie within the band.
     unsafe {
+        let staged = |x: *const u8, piece| &*x.cast::<Quantized>().add(piece);
         if let &[x] = x {
             let mut total = simd.splat(0.0);
-            for block in 0..blocks {
-                rows.prefetch_ahead(block * bytes, bytes);
-                for at in 0..pieces {
-                    let piece = Blocks::<FORMAT>::piece(simd, rows, block * bytes, at);
-                    total = add_product::<S, FORMAT>(
-                        simd,
-                        &piece,
-                        &*x.cast::<Quantized>().add(block * pieces + at),
-                        total,
-                    );
-                }
-            }
+            Blocks::<FORMAT>::for_each_piece(
+                simd,
+                rows,
+                blocks,
+                #[inline(always)]
+                |at, piece| total = add_product::<S, FORMAT>(simd, piece, staged(x, at), total),
+            );
             return store(simd, &mut sums[0][place..], len, total);
         }
         let mut totals = [simd.splat(0.0); TILE_SLOTS];
-        for block in 0..blocks {
-            rows.prefetch_ahead(block * bytes, bytes);
-            for at in 0..pieces {
-                let piece = Blocks::<FORMAT>::piece(simd, rows, block * bytes, at);
-                for (total, x) in totals.iter_mut().zip(x) {
-                    *total = add_product::<S, FORMAT>(
-                        simd,
-                        &piece,
-                        &*x.cast::<Quantized>().add(block * pieces + at),
-                        *total,
-                    );
+        Blocks::<FORMAT>::for_each_piece(
+            simd,
+            rows,
+            blocks,
+            #[inline(always)]
+            |at, piece| {
+                for (total, &x) in totals.iter_mut().zip(x) {
+                    *total = add_product::<S, FORMAT>(simd, piece, staged(x, at), *total);
                 }
-            }
-        }
+            },
+        );
         for (sums, &total) in sums.iter_mut().zip(&totals[..x.len()]) {
             store(simd, &mut sums[place..], len, total);
         }

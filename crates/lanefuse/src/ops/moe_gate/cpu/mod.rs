@@ -1,10 +1,14 @@
 //! The op on the CPU. A task is a batch of tokens, and a [`Method`] does the arithmetic.
 
+mod leaders;
 mod plain;
 mod vectors;
 
+use std::array::from_fn;
+use std::ops::Range;
 use std::slice;
 
+use self::leaders::Leaders;
 use super::{LEAST_TOTAL, Problem, Tensors};
 use crate::backend::DeviceInfo;
 use crate::backend::cpu::pool;
@@ -13,7 +17,7 @@ use crate::layout::DType;
 use crate::ops::common::cpu::tile;
 use crate::ops::common::order::Entry;
 use crate::ops::common::{TASK_COLUMNS, write_index};
-use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd, with_float};
+use crate::simd::{self, EntryPoint, Float, Job, LaneRows, MAX_LANES, Simd, with_float};
 use crate::tensor::{Scratch, ScratchSize};
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -24,15 +28,27 @@ simd::variants! {
     job: Tokens,
     launch: launch,
     scratch: scratch,
-    source: ["mod.rs", "plain.rs", "vectors.rs"],
-    about: "Vectors score the experts, and rank the few that may win by counting",
+    source: ["mod.rs", "leaders.rs", "plain.rs", "vectors.rs"],
+    about: "Vectors score the experts, and rank them with a token in each lane",
 }
 
 /// Choosing one expert takes about as long as streaming this many columns.
 const COLUMNS_PER_CHOICE: usize = 32;
+/// Fewer tokens are ranked sooner one by one.
+const FEWEST_ABREAST: usize = 4;
+/// With more, the tokens' scores would not stay in the nearest cache together.
+const MAX_EXPERTS_ABREAST: usize = 256;
 
 /// Slices that are written have [`MAX_LANES`] more elements than they need, for whole vectors.
 trait Method: Copy {
+    /// The most tokens that [`leaders`](Self::leaders) takes.
+    const TOKENS: usize = 1;
+
+    /// As for [`Leaders::of`].
+    unsafe fn leaders(self, _rows: &LaneRows, _len: usize) -> Option<Leaders> {
+        None
+    }
+
     /// Writes what each expert is ranked by, and its score over the factor that is returned.
     fn score<T: Float>(self, problem: &Problem, token: Token<'_, T>, room: &mut Room<'_>) -> f32;
 
@@ -47,7 +63,7 @@ struct Token<'a, T> {
     bias: Option<&'a [f32]>,
 }
 
-/// A thread's working memory.
+/// A token's working memory.
 struct Room<'a> {
     scores: &'a mut [f32],
     keys: &'a mut [f32],
@@ -65,10 +81,20 @@ impl<'a> Room<'a> {
             .map(|len| (len + MAX_LANES).next_multiple_of(MAX_LANES))
     }
 
+    /// How many a thread needs, if it can take so many tokens at once.
+    fn count(problem: &Problem, lanes: usize) -> usize {
+        let is_small = problem.kept_groups * problem.group_len()
+            <= leaders::MAX_LEN_PER_LANE * lanes
+            && problem.experts <= MAX_EXPERTS_ABREAST
+            && problem.k <= leaders::MAX_K;
+        if is_small && problem.tokens >= FEWEST_ABREAST { lanes } else { 1 }
+    }
+
     fn len(problem: &Problem) -> usize {
         Self::lens(problem).iter().sum()
     }
 
+    #[inline(always)]
     fn new(problem: &Problem, mut words: &'a mut [u32]) -> Self {
         use bytemuck::cast_slice_mut as cast;
         let [scores, keys, group_scores, kept, chosen, entries] = Self::lens(problem)
@@ -83,12 +109,12 @@ impl<'a> Room<'a> {
         }
     }
 
-    /// Goes from the keys to the chosen experts.
+    /// Leaves the keys of the groups that stay.
     #[inline(always)]
-    fn choose(&mut self, method: impl Method, problem: &Problem) {
-        let Problem { experts, groups, kept_groups, k, .. } = *problem;
+    fn keep_groups(&mut self, method: impl Method, problem: &Problem) {
+        let Problem { groups, kept_groups, .. } = *problem;
         if groups == 1 {
-            return method.rank(self.keys, experts, self.chosen, &mut self.entries[..2 * k]);
+            return;
         }
         let len = problem.group_len();
         for (score, keys) in self.group_scores[..groups].iter_mut().zip(self.keys.chunks(len)) {
@@ -101,8 +127,15 @@ impl<'a> Room<'a> {
         for (place, &group) in self.kept.iter().enumerate() {
             self.keys.copy_within(group as usize * len..(group as usize + 1) * len, place * len);
         }
-        method.rank(self.keys, kept_groups * len, self.chosen, &mut self.entries[..2 * k]);
-        let len = len as u32;
+    }
+
+    /// Turns the chosen columns of those keys into experts.
+    #[inline(always)]
+    fn name_chosen(&mut self, problem: &Problem) {
+        if problem.groups == 1 {
+            return;
+        }
+        let len = problem.group_len() as u32;
         self.chosen
             .iter_mut()
             .for_each(|it| *it = self.kept[(*it / len) as usize] * len + *it % len);
@@ -110,14 +143,16 @@ impl<'a> Room<'a> {
 }
 
 fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
-    ScratchSize::bytes(device.units * Room::len(problem) * size_of::<u32>())
+    ScratchSize::bytes(
+        device.units * Room::count(problem, MAX_LANES) * Room::len(problem) * size_of::<u32>(),
+    )
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands) {
     let job = Tokens::new(problem, operands);
     // SAFETY: the operands are valid, and the pool gives each task and each thread's number once.
     pool::for_each(job.tasks(), &|task, thread| unsafe {
-        with_float!(problem.dtype, T => job.route::<T>(plain::Plain, task, thread));
+        with_float!(problem.dtype, T => job.route::<T, _>(plain::Plain, task, thread));
     });
 }
 
@@ -138,6 +173,7 @@ struct Tokens {
 impl Tokens {
     fn new(problem: &Problem, operands: &Operands) -> Self {
         let batch = (TASK_COLUMNS / (problem.experts + COLUMNS_PER_CHOICE * problem.k)).max(1);
+        let batch = batch.next_multiple_of(Room::count(problem, MAX_LANES));
         Self {
             problem: *problem,
             tensors: Tensors::new(operands),
@@ -154,43 +190,98 @@ impl Tokens {
     ///
     /// As for [`Job::run`].
     #[inline(always)]
-    unsafe fn route<T: Float>(&self, method: impl Method, task: usize, thread: usize) {
+    unsafe fn route<T: Float, M: Method>(&self, method: M, task: usize, thread: usize) {
         let Self { problem, tensors, batch, .. } = self;
-        let Problem { tokens, experts, k, shared_experts, index_type, .. } = *problem;
-        // SAFETY: the tokens are this task's, the room this thread's, and the rest is only read.
+        let (first, end) = (task * batch, problem.tokens.min((task + 1) * batch));
+        let abreast = Room::count(problem, M::TOKENS);
+        // SAFETY: the tokens are this task's, the rooms this thread's, and the rest is only read.
         unsafe {
-            let mut room = Room::new(problem, self.scratch.room(thread, Room::len(problem)));
+            let rooms =
+                self.scratch.room(thread, Room::count(problem, MAX_LANES) * Room::len(problem));
+            let live_rows = tensors.live_rows.integer(0, i64::MAX);
+            let live_end = live_rows.clamp(first as i64, end as i64) as usize;
+            for start in (first..live_end).step_by(abreast) {
+                self.route_abreast::<T>(method, start..live_end.min(start + abreast), rooms);
+            }
+            for token in live_end..end {
+                let places = 0..problem.k + problem.shared_experts;
+                places.for_each(|place| self.writer(token)(place, -1, 0.0));
+            }
+        }
+    }
+
+    /// The tokens must be the caller's alone, `T` the problem's type, and there be a room for each.
+    #[inline(always)]
+    unsafe fn route_abreast<T: Float>(
+        &self,
+        method: impl Method,
+        tokens: Range<usize>,
+        rooms: &mut [u32],
+    ) {
+        let Self { problem, tensors, .. } = self;
+        let Problem { experts, kept_groups, k, .. } = *problem;
+        let (len, room_len) = (kept_groups * problem.group_len(), Room::len(problem));
+        let mut factors = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for the tokens, and the keys are padded before they are ranked.
+        unsafe {
             let bias = std::ptr::with_exposed_provenance(tensors.bias);
             let bias = problem.has_bias.then(|| slice::from_raw_parts(bias, experts));
-            let live_rows = tensors.live_rows.integer(0, i64::MAX);
-            for token in task * batch..tokens.min((task + 1) * batch) {
-                let (weights, ids) =
-                    (tensors.weights.start::<f32>(token), tensors.ids.start(token));
-                let write = |place: usize, id: i32, weight: f32| {
-                    weights.add(place).write(weight);
-                    write_index(ids, index_type, place, id);
-                };
-                if token as i64 >= live_rows {
-                    (0..k + shared_experts).for_each(|place| write(place, -1, 0.0));
-                    continue;
-                }
+            for (lane, token) in tokens.clone().enumerate() {
+                let mut room = Room::new(problem, &mut rooms[lane * room_len..]);
                 let logits = slice::from_raw_parts(tensors.logits.start::<T>(token), experts);
                 tile::prefetch_ahead(logits);
-                let factor = method.score(problem, Token { logits, bias }, &mut room);
-                room.choose(method, problem);
-
-                let score = |expert: u32| room.scores[expert as usize] * factor;
-                let total = match problem.is_renormalized {
-                    true => room.chosen.iter().map(|&it| f64::from(score(it))).sum::<f64>() as f32,
-                    false => 1.0,
-                };
-                let (inverse, even) = (total.recip(), (k as f32).recip());
-                for (place, &expert) in room.chosen.iter().enumerate() {
-                    let share = if total < LEAST_TOTAL { even } else { score(expert) * inverse };
-                    write(place, expert as i32, share * problem.scale);
-                }
-                (0..shared_experts).for_each(|at| write(k + at, (experts + at) as i32, 1.0));
+                factors[lane] = method.score(problem, Token { logits, bias }, &mut room);
+                room.keep_groups(method, problem);
+                room.keys[len..][..4].fill(leaders::PADDING);
             }
+
+            let keys_at =
+                |lane: usize| lane.min(tokens.len() - 1) * room_len + Room::lens(problem)[0];
+            let leaders = match tokens.len() {
+                ..FEWEST_ABREAST => None,
+                _ => method.leaders(&from_fn(|lane| rooms[keys_at(lane)..].as_ptr().cast()), len),
+            };
+            let are_short = size_of::<T>() == 2 && bias.is_none();
+            for (lane, token) in tokens.enumerate() {
+                let mut room = Room::new(problem, &mut rooms[lane * room_len..]);
+                if !leaders.as_ref().is_some_and(|it| it.order(lane, room.chosen, are_short)) {
+                    method.rank(room.keys, len, room.chosen, &mut room.entries[..2 * k]);
+                }
+                room.name_chosen(problem);
+                self.write_chosen(token, &room, factors[lane]);
+            }
+        }
+    }
+
+    /// The token must be the caller's alone.
+    #[inline(always)]
+    unsafe fn write_chosen(&self, token: usize, room: &Room<'_>, factor: f32) {
+        let Problem { experts, k, shared_experts, is_renormalized, scale, .. } = self.problem;
+        // SAFETY: the caller's promise is passed on.
+        let write = unsafe { self.writer(token) };
+        let score = |expert: u32| room.scores[expert as usize] * factor;
+        let total = match is_renormalized {
+            true => room.chosen.iter().map(|&it| f64::from(score(it))).sum::<f64>() as f32,
+            false => 1.0,
+        };
+        let (inverse, even) = (total.recip(), (k as f32).recip());
+        for (place, &expert) in room.chosen.iter().enumerate() {
+            let share = if total < LEAST_TOTAL { even } else { score(expert) * inverse };
+            write(place, expert as i32, share * scale);
+        }
+        (0..shared_experts).for_each(|at| write(k + at, (experts + at) as i32, 1.0));
+    }
+
+    /// The token must be the caller's alone, and the function be given only its places.
+    #[inline(always)]
+    unsafe fn writer(&self, token: usize) -> impl Fn(usize, i32, f32) {
+        let (weights, ids) =
+            (self.tensors.weights.start::<f32>(token), self.tensors.ids.start(token));
+        let index_type = self.problem.index_type;
+        // SAFETY: the caller vouches for the token and the place.
+        move |place, id, weight| unsafe {
+            weights.add(place).write(weight);
+            write_index(ids, index_type, place, id);
         }
     }
 }
@@ -203,6 +294,6 @@ impl Job for Tokens {
     #[inline(always)]
     unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, thread: usize) {
         // SAFETY: the caller's promises are passed on.
-        unsafe { self.route::<T>(vectors::Vectors(simd), task, thread) }
+        unsafe { self.route::<T, _>(vectors::Vectors(simd), task, thread) }
     }
 }

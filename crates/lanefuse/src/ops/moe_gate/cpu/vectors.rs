@@ -3,10 +3,10 @@
 use std::f32::consts::LOG2_E;
 
 use super::plain::Plain;
-use super::{Entry, Method, Problem, Room, Token};
+use super::{Entry, Leaders, Method, Problem, Room, Token};
 use crate::ops::common::cpu::{few, tile};
 use crate::ops::moe_gate::Scoring;
-use crate::simd::{self, Float, Simd, Vector};
+use crate::simd::{self, Float, LaneRows, Simd, Vector};
 
 /// How many vectors are scored side by side.
 const ABREAST: usize = 4;
@@ -51,6 +51,14 @@ impl<S: Simd> Vectors<S> {
 }
 
 impl<S: Simd> Method for Vectors<S> {
+    const TOKENS: usize = S::LANES;
+
+    #[inline(always)]
+    unsafe fn leaders(self, rows: &LaneRows, len: usize) -> Option<Leaders> {
+        // SAFETY: the caller's promises are passed on.
+        Some(unsafe { Leaders::of(self.0, rows, len) })
+    }
+
     #[inline(always)]
     fn score<T: Float>(self, problem: &Problem, token: Token<'_, T>, room: &mut Room<'_>) -> f32 {
         let (simd, logits) = (self.0, token.logits);

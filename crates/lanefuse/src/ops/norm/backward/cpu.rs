@@ -80,6 +80,9 @@ impl Parts {
         let (x, grad_y) = (tensors.x.start::<T>(row), tensors.grad_y.start::<T>(row));
         let [grad_sum, grad_x] = [&tensors.grad_sum, &tensors.grad_x]
             .map(|it| it.is_present().then(|| it.start::<T>(row)));
+        // Memory would be idle while a row is summed, so the next one is fetched meanwhile.
+        let next = [&tensors.x, &tensors.grad_y, &tensors.grad_sum, &tensors.grad_x]
+            .map(|it| if it.is_present() { it.start::<T>(row + 1) } else { x });
         // SAFETY: these are the validated operands' rows, each read before any is written.
         unsafe {
             let rstd = tensors.rstd.start::<f32>(row).read();
@@ -96,6 +99,7 @@ impl Parts {
                 columns,
                 #[inline(always)]
                 |at| {
+                    next.iter().for_each(|&row| at.prefetch(row));
                     let (normalized, of_y) = ((at.load(x) - mean - drift) * rstd, at.load(grad_y));
                     let weighted = of_y * tensors.weight.load::<S, T>(at);
                     let mut of_x = (weighted - normalized.mul_add(stretch, shift)) * rstd;
