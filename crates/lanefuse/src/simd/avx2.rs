@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Float, Simd, Vector, operators};
+use super::{Float, Simd, Vector, load_through_array, operators, store_through_array};
 use crate::layout::DType;
 
 #[derive(Clone, Copy)]
@@ -64,6 +64,42 @@ impl Simd for Avx2 {
                 DType::BF16 => _mm_storeu_si128(to.cast(), vector.to_bf16()),
                 _ => _mm256_storeu_ps(to.cast(), vector.0),
             }
+        }
+    }
+
+    /// AVX2 has masks only for 32 bits.
+    #[inline(always)]
+    unsafe fn load_part<T: Float>(self, from: *const T, len: usize, padding: T) -> F32x8 {
+        // SAFETY: `self` proves the level, and lanes outside the mask touch no memory.
+        unsafe {
+            if T::DTYPE != DType::F32 {
+                return load_through_array(self, from, len, padding);
+            }
+            let (mask, padding) = (self.first_lanes(len), self.splat(padding.into()).0);
+            let values = _mm256_maskload_ps(from.cast(), mask);
+            F32x8(_mm256_blendv_ps(padding, values, _mm256_castsi256_ps(mask)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_part<T: Float>(self, to: *mut T, len: usize, vector: F32x8) {
+        // SAFETY: `self` proves the level, and lanes outside the mask touch no memory.
+        unsafe {
+            match T::DTYPE {
+                DType::F32 => _mm256_maskstore_ps(to.cast(), self.first_lanes(len), vector.0),
+                _ => store_through_array(self, to, len, vector),
+            }
+        }
+    }
+}
+
+impl Avx2 {
+    #[inline(always)]
+    fn first_lanes(self, len: usize) -> __m256i {
+        // SAFETY: `self` proves the level.
+        unsafe {
+            let len = _mm256_set1_epi32(len.min(Self::LANES) as i32);
+            _mm256_cmpgt_epi32(len, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
         }
     }
 }

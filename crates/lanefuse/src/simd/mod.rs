@@ -74,12 +74,8 @@ pub(crate) trait Simd: Integers<Floats = <Self as Simd>::Vector> {
     /// `from` must be valid for reading that many.
     #[inline(always)]
     unsafe fn load_part<T: Float>(self, from: *const T, len: usize, padding: T) -> Self::Vector {
-        let mut lanes = [padding; MAX_LANES];
-        // SAFETY: the caller vouches for `from`, and the array holds a whole vector.
-        unsafe {
-            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len.min(Self::LANES));
-            self.load(lanes.as_ptr())
-        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { load_through_array(self, from, len, padding) }
     }
 
     /// Stores up to `len` elements.
@@ -89,12 +85,8 @@ pub(crate) trait Simd: Integers<Floats = <Self as Simd>::Vector> {
     /// `to` must be valid for writing that many.
     #[inline(always)]
     unsafe fn store_part<T: Float>(self, to: *mut T, len: usize, vector: Self::Vector) {
-        let mut lanes = [T::NAN; MAX_LANES];
-        // SAFETY: the array holds a whole vector, and the caller vouches for `to`.
-        unsafe {
-            self.store(lanes.as_mut_ptr(), vector);
-            to.copy_from_nonoverlapping(lanes.as_ptr(), len.min(Self::LANES));
-        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { store_through_array(self, to, len, vector) }
     }
 
     /// The first vector of `values`. Panics if there is not a whole one.
@@ -148,6 +140,38 @@ pub(crate) trait Simd: Integers<Floats = <Self as Simd>::Vector> {
             let vector = unsafe { self.load_part(tail.as_ptr(), tail.len(), padding) };
             visit(values.len() - tail.len(), vector);
         }
+    }
+}
+
+/// [`Simd::load_part`] without masks.
+#[inline(always)]
+unsafe fn load_through_array<S: Simd, T: Float>(
+    simd: S,
+    from: *const T,
+    len: usize,
+    padding: T,
+) -> S::Vector {
+    let mut lanes = [padding; MAX_LANES];
+    // SAFETY: the caller vouches for `from`, and the array holds a whole vector.
+    unsafe {
+        from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len.min(S::LANES));
+        simd.load(lanes.as_ptr())
+    }
+}
+
+/// [`Simd::store_part`] without masks.
+#[inline(always)]
+unsafe fn store_through_array<S: Simd, T: Float>(
+    simd: S,
+    to: *mut T,
+    len: usize,
+    vector: S::Vector,
+) {
+    let mut lanes = [T::NAN; MAX_LANES];
+    // SAFETY: the array holds a whole vector, and the caller vouches for `to`.
+    unsafe {
+        simd.store(lanes.as_mut_ptr(), vector);
+        to.copy_from_nonoverlapping(lanes.as_ptr(), len.min(S::LANES));
     }
 }
 

@@ -136,11 +136,19 @@ fn moments<S: Simd, T: Float>(simd: S, row: &[T], centre: f32) -> [f64; 2] {
     let (mut first, mut second) = (0.0, 0.0);
     for stretch in row.chunks(STRETCH * ABREAST * S::LANES) {
         let groups = stretch.chunks_exact(ABREAST * S::LANES);
-        for &value in groups.remainder() {
-            let deviation = f64::from(value.into() - centre);
-            (first, second) = (first + deviation, second + deviation * deviation);
-        }
         let [mut sums, mut squares] = [[simd.splat(0.0); ABREAST]; 2];
+        let rest = groups.remainder();
+        Columns::for_each(
+            simd,
+            rest.len(),
+            #[inline(always)]
+            |at| {
+                // SAFETY: the columns are the slice's own.
+                let deviation = unsafe { at.load(rest.as_ptr()) } - at.splat(centre);
+                (sums[0], squares[0]) =
+                    (sums[0] + deviation, deviation.mul_add(deviation, squares[0]));
+            },
+        );
         for group in groups {
             for at in 0..ABREAST {
                 let deviation = simd.read(&group[at * S::LANES..]) - simd.splat(centre);

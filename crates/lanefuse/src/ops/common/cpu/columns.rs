@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::simd::{self, Float, MAX_LANES, Simd};
+use crate::simd::{self, Float, MAX_LANES, Simd, Vector};
 
 /// The columns that one vector holds. Only the last of a row may have fewer than there are lanes.
 #[derive(Clone, Copy)]
@@ -34,9 +34,12 @@ impl<S: Simd> Columns<S> {
     /// `value` in these columns' lanes, and zero in any others.
     #[inline(always)]
     pub(crate) fn splat(self, value: f32) -> S::Vector {
+        const PLACES: [f32; MAX_LANES] =
+            [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 10.0, 11.0, 12.0, 13.0, 14.0, 15.0, 16.0];
+        let (simd, value) = (self.simd, self.simd.splat(value));
         match self.len == S::LANES {
-            true => self.simd.splat(value),
-            false => self.simd.read_padded::<f32, 1>(&[value; MAX_LANES][..self.len], 0.0)[0],
+            true => value,
+            false => simd.splat(self.len as f32).if_at_least(simd.read(&PLACES), value),
         }
     }
 
