@@ -19,8 +19,13 @@ use crate::backend::store::fingerprint;
 use crate::backend::{BackendKind, DeviceInfo};
 
 /// Fitted selectors, each for the architecture or vector level in its `device` line.
-static FITTED: LazyLock<[TuningFile; 2]> = LazyLock::new(|| {
-    [include_str!("shipped/sm_90.tuning"), include_str!("shipped/avx2.tuning")].map(shipped)
+static FITTED: LazyLock<[TuningFile; 3]> = LazyLock::new(|| {
+    [
+        include_str!("shipped/sm_90.tuning"),
+        include_str!("shipped/avx2.tuning"),
+        include_str!("shipped/avx512.tuning"),
+    ]
+    .map(shipped)
 });
 
 /// For all other GPUs.

@@ -81,6 +81,7 @@ fn every_op_has_a_shallow_tree_on_each_kind_of_device() {
         (device(BackendKind::Cuda, "sm_80", None), "a rule by size, not measured on this GPU"),
         (device(BackendKind::Hip, "gfx942", None), "a rule by size, not measured on AMD"),
         (device(BackendKind::Cpu, "x86_64", Some(Level::Avx2)), "fitted on AMD EPYC"),
+        (device(BackendKind::Cpu, "x86_64", Some(Level::Avx512)), "AMD EPYC, avx512"),
     ] {
         for op in OPS {
             let (tree, found) = op.selector(device);

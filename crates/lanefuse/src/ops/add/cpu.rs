@@ -6,7 +6,7 @@ use super::{Problem, Walk};
 use crate::backend::cpu::pool;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
-use crate::simd::{self, EntryPoint, Float, Job, Simd, Vector, with_float};
+use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd, Vector, with_float};
 
 pub(super) const BASELINE: Variant<Problem> = Variant::cpu_baseline("A plain loop", baseline);
 
@@ -101,12 +101,18 @@ impl Sum {
             let (a, b, out) = self.starts::<T>(row);
             // SAFETY: the walk stays within the validated operands, and each access in the piece.
             unsafe {
-                if end - start < S::LANES {
+                // Only the widest level has masks for every type.
+                if end - start < S::LANES && S::LANES < MAX_LANES {
                     self.add_plainly::<T>(row, start..end);
                     continue;
                 }
                 let (a, b) =
                     (Term::<S, T, A_MOVES>::new(simd, a), Term::<S, T, B_MOVES>::new(simd, b));
+                if end - start < S::LANES {
+                    let sums = b.load_part(start..end).mul_add(alpha, a.load_part(start..end));
+                    simd.store_part(out.add(start), end - start, sums);
+                    continue;
+                }
                 // The last vector may overlap the one before, so it is read before that is written.
                 let last = end - S::LANES;
                 let last_sums = b.load(last).mul_add(alpha, a.load(last));
@@ -158,5 +164,14 @@ impl<S: Simd, T: Float, const MOVES: bool> Term<S, T, MOVES> {
     unsafe fn load(&self, column: usize) -> S::Vector {
         // SAFETY: the caller vouches for a vector of columns.
         if MOVES { unsafe { self.simd.load(self.start.add(column)) } } else { self.repeated }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(&self, columns: Range<usize>) -> S::Vector {
+        if !MOVES {
+            return self.repeated;
+        }
+        // SAFETY: the caller vouches for the columns.
+        unsafe { self.simd.load_part(self.start.add(columns.start), columns.len(), T::zeroed()) }
     }
 }
