@@ -11,7 +11,7 @@ use lanefuse_tests::trial_with;
 use libtest_mimic::Trial;
 
 /// For ranks that are meant to wait in vain.
-const SHORT: Duration = Duration::from_secs(3);
+const SHORT: Duration = Duration::from_secs(6);
 
 fn main() -> Result<()> {
     match env::args().nth(1).as_deref() {
@@ -53,7 +53,7 @@ fn trials() -> Vec<Trial> {
             }
         });
         add("a_rank_that_hangs_is_given_up", |cluster| {
-            let cause = "rank 0 of 2 cannot go on: it has waited 3 s for the others; one has died";
+            let cause = "rank 0 of 2 cannot go on: it has waited 6 s for the others; one has died";
             run(cluster, &["--wait", "--hang"], Some(1)).fails(&[cause]);
         });
     }

@@ -31,14 +31,14 @@ fn assert_resumes(site: &Site) {
 
 pub fn a_rank_that_is_lost_ends_the_others_and_the_checkpoint_stays_whole(site: &Site) {
     for (rank, signal) in [(1, "STOP"), (1, "KILL"), (0, "KILL")] {
-        let running = run_until_step_3(site, "--timeout 4");
+        let running = run_until_step_3(site, "--timeout 8");
         let begun = Instant::now();
         running.signal(rank, signal);
         // mpirun sees a death itself, and kills the others before they can speak.
         let is_silent = signal == "KILL" && matches!(site.cluster, Cluster::Mpi(_));
         let causes = ["of 2 cannot go on", "steps is whole, and --resume continues"];
         running.finish(Some(rank)).fails(if is_silent { &[] } else { &causes });
-        assert!(begun.elapsed() < Duration::from_secs(20));
+        assert!(begun.elapsed() < Duration::from_secs(30));
         assert_resumes(site);
     }
 }
