@@ -55,6 +55,10 @@ LF_DEVICE void await_earlier_launches() {
 #endif
 }
 
+// The same pointer, known to be to global memory. Only AMD's compiler needs to be told, and here
+// even a function that does nothing would change some kernels' code.
+#define LF_IN_GLOBAL(pointer) (pointer)
+
 #define LF_LOAD(name, kind)                                                             \
     LF_DEVICE Bytes16 name(const Bytes16* at) {                                         \
         Bytes16 got;                                                                    \
@@ -69,6 +73,9 @@ LF_LOAD(load_once, ".nc")
 // The same for a kernel that starts early, and memory that the launches ahead may have written.
 LF_LOAD(load_once_awaited, "")
 #undef LF_LOAD
+
+// Loads aligned global memory in one access.
+LF_DEVICE Bytes16 load_whole(const Bytes16* at) { return *at; }
 
 // Stores to aligned global memory in one access. The compiler splits a plain assignment into words
 // where another branch stores some of them too.

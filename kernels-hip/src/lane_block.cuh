@@ -55,22 +55,43 @@ LF_DEVICE void prefetch_span(const void*, u32) {}
 // Here no launch starts before those ahead of it have ended.
 LF_DEVICE void await_earlier_launches() {}
 
+namespace detail {
+
+template <class T>
+using Global = T __attribute__((address_space(1)));
+using FourWords = u32 __attribute__((ext_vector_type(4), may_alias));
+
+// By way of a number, since a cast there and back would be dropped.
+template <class T>
+LF_DEVICE T* in_global(T* pointer) {
+    return (T*)(Global<T>*)u64(pointer);
+}
+
+}  // namespace detail
+
+// The same pointer, known to be to global memory. Where the compiler loses track of that, it makes
+// flat accesses, and a wait for one of those is a wait for all, and for shared memory too.
+#define LF_IN_GLOBAL(pointer) lf::detail::in_global(pointer)
+
 // Loads aligned global memory that is read once, and that nothing writes while this launch runs.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {
-    using Words = u32 __attribute__((ext_vector_type(4), may_alias));
-    // Naming the address space spares a flat load, which would also wait on shared memory.
-    using GlobalWords = const Words __attribute__((address_space(1)));
-    const Words got = __builtin_nontemporal_load((GlobalWords*)at);
+    const auto got = __builtin_nontemporal_load((detail::Global<const detail::FourWords>*)at);
     return {{got.x, got.y, got.z, got.w}};
 }
 
 LF_DEVICE Bytes16 load_once_awaited(const Bytes16* at) { return load_once(at); }
 
-// Stores to aligned global memory in one access.
+// Loads aligned global memory in one access. The compiler splits a plain load into words where
+// another branch loads some of them too.
+LF_DEVICE Bytes16 load_whole(const Bytes16* at) {
+    const auto got = *(detail::Global<const detail::FourWords>*)at;
+    return {{got.x, got.y, got.z, got.w}};
+}
+
+// The same for a store.
 LF_DEVICE void store_whole(Bytes16* at, const Bytes16& vector) {
-    using Words = u32 __attribute__((ext_vector_type(4), may_alias));
-    using GlobalWords = Words __attribute__((address_space(1)));
-    *(GlobalWords*)at = Words{vector.words[0], vector.words[1], vector.words[2], vector.words[3]};
+    const u32* words = vector.words;
+    *(detail::Global<detail::FourWords>*)at = {words[0], words[1], words[2], words[3]};
 }
 
 }  // namespace lf

@@ -50,7 +50,8 @@ LF_DEVICE void baseline(const Params& p) {
 // A vector's worth of a term: in one load if that is possible.
 template <class T>
 LF_DEVICE Bytes16 load_piece(const T* start, u32 step) {
-    if (step == 1 && is_vector_aligned(start)) return *reinterpret_cast<const Bytes16*>(start);
+    if (step == 1 && is_vector_aligned(start))
+        return load_whole(reinterpret_cast<const Bytes16*>(start));
     f32 values[PER_VECTOR<T>];
     LF_UNROLL
     for (u32 at = 0; at < PER_VECTOR<T>; ++at) values[at] = to_f32(start[at * step]);
@@ -60,7 +61,7 @@ LF_DEVICE Bytes16 load_piece(const T* start, u32 step) {
 template <class T>
 LF_DEVICE void store_piece(T* start, const f32 (&values)[PER_VECTOR<T>]) {
     if (is_vector_aligned(start)) {
-        *reinterpret_cast<Bytes16*>(start) = vector_from<T>(values);
+        store_whole(reinterpret_cast<Bytes16*>(start), vector_from<T>(values));
         return;
     }
     LF_UNROLL

@@ -108,7 +108,7 @@ struct Share {
             const E* from = head + (first_column + at / WIDTH * stride) + at % WIDTH;
             if constexpr (IS_ALIGNED) {
                 const Bytes16* whole = reinterpret_cast<const Bytes16*>(from);
-                const Bytes16 vector = IS_LAST_USE ? load_once(whole) : *whole;
+                const Bytes16 vector = IS_LAST_USE ? load_once(whole) : load_whole(whole);
                 LF_UNROLL
                 for (u32 i = 0; i < PER_VECTOR<E>; ++i) values[at + i] = element<E>(vector, i);
             } else {

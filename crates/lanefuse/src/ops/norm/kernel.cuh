@@ -120,7 +120,8 @@ struct ParameterPiece {
 
     LF_DEVICE void load(const Parameter& from, bool is_wide, u32 column) {
         if (from.address == nullptr) return;
-        const T* start = reinterpret_cast<const T*>(from.address) + (is_wide ? 2 * column : column);
+        const T* start = reinterpret_cast<const T*>(LF_IN_GLOBAL(from.address)) +
+                         (is_wide ? 2 * column : column);
         first = Piece<T>::load(start);
         if (is_wide) second = Piece<f32>::load(reinterpret_cast<const f32*>(start) + 4);
     }

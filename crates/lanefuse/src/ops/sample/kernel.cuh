@@ -70,10 +70,10 @@ struct Request {
     }
 
     LF_DEVICE void write(const Params& p, Mass mass, Entry drawn) const {
-        write_index(token, p.index_size, 0, index_of(drawn));
-        *valid = mass.is_distribution() && ticket.settings.has_valid_temperature();
+        write_index(LF_IN_GLOBAL(token), p.index_size, 0, index_of(drawn));
+        *LF_IN_GLOBAL(valid) = mass.is_distribution() && ticket.settings.has_valid_temperature();
         const f32 value = value_of(drawn) - mass.peak - LN_2 * fast_log2(mass.sum);
-        if (logprob) *logprob = mass.is_distribution() ? value : not_a_number();
+        if (logprob) *LF_IN_GLOBAL(logprob) = mass.is_distribution() ? value : not_a_number();
     }
 
     LF_DEVICE void finish_listed(const Params& p, const Entry* best, u32 k, Mass mass) const {

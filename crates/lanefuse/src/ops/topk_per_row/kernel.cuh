@@ -274,8 +274,8 @@ LF_DEVICE void split(const Params& p) {
     LF_SHARED Shared shared;
     const u32 row = block_index() / p.parts, part = block_index() % p.parts;
     select_row<T>(p, shared, row, part, [&](const Window<T>& window) {
-        Candidate* merged = static_cast<Candidate*>(p.scratch) + row * CAPACITY;
-        u32 *listed = p.counters + 2 * row, *arrived = listed + 1;
+        Candidate* merged = static_cast<Candidate*>(LF_IN_GLOBAL(p.scratch)) + row * CAPACITY;
+        u32 *listed = LF_IN_GLOBAL(p.counters) + 2 * row, *arrived = listed + 1;
         const u32 own =
             list_part<PART_ELEMENTS>(shared.list, shared.selection, window, p.k, part, p.parts);
         const u32 before = ask_once(shared, [=] { return atomic_add(listed, own); });

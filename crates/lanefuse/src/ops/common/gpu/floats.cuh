@@ -20,7 +20,7 @@ struct FloatRow {
 
     LF_DEVICE bool is_present() const { return start != nullptr; }
     LF_DEVICE u32 element_size() const { return type == FloatType::F32 ? 4 : 2; }
-    LF_DEVICE u8* at(u32 column) const { return start + column * element_size(); }
+    LF_DEVICE u8* at(u32 column) const { return LF_IN_GLOBAL(start) + column * element_size(); }
 
     LF_DEVICE u32 load_bits(u32 column) const {
         if (!is_present()) return 0;

@@ -16,8 +16,8 @@ struct Heads {
 
     template <class T>
     LF_DEVICE T* at(u32 sequence, u32 token, u32 head) const {
-        return reinterpret_cast<T*>(address + sequence * sequence_step + token * token_step +
-                                    head * head_step);
+        return reinterpret_cast<T*>(LF_IN_GLOBAL(address) + sequence * sequence_step +
+                                    token * token_step + head * head_step);
     }
 };
 

@@ -57,7 +57,13 @@ struct Pack {
     // With zeros outside the extent.
     static LF_DEVICE Pack load(const void* row, const Extent& extent) {
         const T* start = static_cast<const T*>(row) + extent.start;
-        if (moves_whole(start, extent)) return *reinterpret_cast<const Pack*>(start);
+        if (moves_whole(start, extent)) {
+            if constexpr (WORDS == 4) {
+                const Bytes16 vector = load_whole(reinterpret_cast<const Bytes16*>(start));
+                return __builtin_bit_cast(Pack, vector);
+            }
+            return *reinterpret_cast<const Pack*>(start);
+        }
         Pack pack = {};
         LF_UNROLL
         for (u32 at = 0; at < N; ++at) {

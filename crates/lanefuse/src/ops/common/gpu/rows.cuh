@@ -29,7 +29,7 @@ struct Rows {
             offset += row % u32(inner[axis].size) * inner[axis].step;
             row /= u32(inner[axis].size);
         }
-        return reinterpret_cast<T*>(address + offset + row * outer_step);
+        return reinterpret_cast<T*>(LF_IN_GLOBAL(address) + offset + row * outer_step);
     }
 };
 

@@ -13,7 +13,7 @@ struct Matrix {
     u64 expert_step;
 
     LF_DEVICE const u8* row(u32 expert, u32 row) const {
-        return address + expert * expert_step + row * row_step;
+        return LF_IN_GLOBAL(address) + expert * expert_step + row * row_step;
     }
 };
 

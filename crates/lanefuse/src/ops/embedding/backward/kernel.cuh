@@ -63,6 +63,7 @@ struct Params {
     // Of each table.
     u32 rows_to_begin[2];
 
+    LF_DEVICE Term& entry(u32 index) const { return LF_IN_GLOBAL(entries)[index]; }
     LF_DEVICE u32 digit(Term entry) const { return (entry.row >> shift) % radix::DIGITS; }
 };
 
@@ -80,8 +81,7 @@ LF_DEVICE void count(const Params& p) {
     await_earlier_launches();
     if (block_index() == 0 && thread_index() == 0) *p.run_count = 0;
     radix::count_digits(p.entry_count, p.digit_counts, [&](u32 index) {
-        return p.digit(p.shift == 0 ? p.entries[index] = make_entry(p.call, index)
-                                    : p.entries[index]);
+        return p.digit(p.shift == 0 ? p.entry(index) = make_entry(p.call, index) : p.entry(index));
     });
 }
 
@@ -159,7 +159,7 @@ template <u32 WIDTH>
 LF_DEVICE void add_entries(const Params& p, f32 (&sums)[WIDTH], u32 begin, u32 end, u32 column) {
     const Floats& grad_y = p.call.grad_y;
     add_rows(sums, grad_y.type, begin, end, column,
-             [&](u32 index) { return grad_y.row(p.entries[index].token).start; });
+             [&](u32 index) { return grad_y.row(p.entry(index).token).start; });
 }
 
 LF_DEVICE FloatRow stretch_row(const Params& p, u32 stretch) {
@@ -185,7 +185,7 @@ LF_DEVICE void begin(const Params& p) {
 // The end of the run that has entry `known`. Most runs are short, so the steps start small.
 LF_DEVICE u32 end_of_run(const Params& p, u32 known, u32 row) {
     const auto is_in_run = [&](u32 step) {
-        return step < p.entry_count - known && p.entries[known + step].row == row;
+        return step < p.entry_count - known && p.entry(known + step).row == row;
     };
     u32 step = 1;
     for (; is_in_run(step); step *= 2) known += step;
@@ -200,16 +200,16 @@ LF_DEVICE void survey(const Params& p) {
     for (u32 first = block_index() * THREADS; first < p.entry_count;
          first += block_count() * THREADS) {
         const u32 index = first + thread_index();
-        const Term entry = index < p.entry_count ? p.entries[index] : Term{p.call.all_rows(), 0};
+        const Term entry = index < p.entry_count ? p.entry(index) : Term{p.call.all_rows(), 0};
         const bool is_first =
-            entry.row < p.call.all_rows() && (index == 0 || p.entries[index - 1].row != entry.row);
+            entry.row < p.call.all_rows() && (index == 0 || p.entry(index - 1).row != entry.row);
         const u32 place = take_places(*p.run_count, is_first);
         if (is_first)
             p.runs[place] = {entry.row, index, end_of_run(p, index, entry.row), entry.token};
     }
     for_each_group<WIDTH>(p, p.entry_count / STRETCH, [&](u32 stretch, u32 column) {
-        const u32 first = stretch * STRETCH, row = p.entries[first].row;
-        if (row != p.entries[first + STRETCH - 1].row || row == p.call.all_rows()) return;
+        const u32 first = stretch * STRETCH, row = p.entry(first).row;
+        if (row != p.entry(first + STRETCH - 1).row || row == p.call.all_rows()) return;
         f32 sums[WIDTH] = {};
         add_entries(p, sums, first, first + STRETCH, column);
         Group<WIDTH>::store(stretch_row(p, stretch), column, sums);

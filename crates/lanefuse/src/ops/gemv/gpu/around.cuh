@@ -77,7 +77,7 @@ LF_DEVICE void finish(const Params& p) {
     for (; place < y_elements(call); place += u64(block_count()) * FINISH_THREADS) {
         const u32 row = place / call.rows, column = place - u64(row) * call.rows;
         write_y(call, row, column, [&](u32 slot, u32) {
-            const f32* sums = p.sums + slot * p.sums_step + column;
+            const f32* sums = LF_IN_GLOBAL(p.sums) + slot * p.sums_step + column;
             return Sums{sums[0], call.has_gate() ? sums[call.rows] : 0};
         });
     }

@@ -42,6 +42,8 @@ LF_DEVICE void several(const Params& p) {
         x_rows[thread_index()] = p.staged_row(p.slot(tile, thread_index()));
     block_sync();
 
+    // In a loop, what `deliver` needs would be loaded ahead, and hold registers throughout.
+    LF_UNROLL
     for (u32 turn = 0; turn < TURNS; ++turn) {
         const u32 first_pair =
             block / p.tile_count * BLOCK_PAIRS + (wave_index() * TURNS + turn) * PAIRS;
@@ -66,7 +68,8 @@ LF_DEVICE void several(const Params& p) {
             LF_UNROLL
             for (u32 place = 0; place < SEVERAL_SLOTS; ++place) {
                 if (place >= tile.count) continue;
-                const auto x = Form::template load<Reader>(x_rows[place], piece, pieces);
+                const auto x =
+                    Form::template load<Reader>(LF_IN_GLOBAL(x_rows[place]), piece, pieces);
                 LF_UNROLL
                 for (u32 row = 0; row < SEVERAL_ROWS; ++row) {
                     f32& sum = sums[place * SEVERAL_ROWS + row];

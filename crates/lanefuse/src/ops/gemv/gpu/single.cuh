@@ -151,7 +151,8 @@ struct Cursor {
             LF_UNROLL
             for (u32 at = 0; at < 2 * DEPTH<Reader>; ++at) {
                 const u32 piece = smaller(to.piece + at / 2 * WAVE, share.pieces - 1);
-                to.held[at / 2][at % 2] = Reader::fetch(rows[at % 2], piece, share.pieces);
+                to.held[at / 2][at % 2] =
+                    Reader::fetch(LF_IN_GLOBAL(rows[at % 2]), piece, share.pieces);
             }
         }
         ++item, ++pair;
