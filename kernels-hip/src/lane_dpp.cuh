@@ -38,6 +38,15 @@ LF_DEVICE T move(T value, T otherwise = T()) {
     return __builtin_bit_cast(T, moved);
 }
 
+// The value of the lane whose index differs by MASK, which is below 32. Unlike DPP, it passes
+// through the crossbar of shared memory.
+template <u32 MASK, class T>
+LF_DEVICE T swizzle_xor(T value) {
+    constexpr u32 KEPT_BITS = 0x1f, PATTERN = MASK << 10 | KEPT_BITS;
+    const i32 moved = __builtin_amdgcn_ds_swizzle(__builtin_bit_cast(i32, value), PATTERN);
+    return __builtin_bit_cast(T, moved);
+}
+
 #if LF_WAVE == 32
 // Selections for `other_row`: a hex digit for each lane of a row, the first lane's lowest.
 constexpr u64 SAME_PLACE = 0xfedcba9876543210;

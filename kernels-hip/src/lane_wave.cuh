@@ -47,6 +47,8 @@ LF_DEVICE T shuffle_xor(T value) {
         return dpp::move<dpp::from_earlier(4), dpp::ALL, dpp::ODD>(value, for_even_banks);
     }
     if constexpr (DISTANCE == 8) return dpp::move<dpp::SWAP_HALF_ROWS>(value);
+    // No DPP control swaps rows. A swizzle does so within 32 lanes, and needs no address.
+    if constexpr (DISTANCE == 16) return dpp::swizzle_xor<DISTANCE>(value);
     return shuffle(value, lane_index() ^ DISTANCE);
 #else
     if constexpr (DISTANCE < dpp::ROW) return dpp::move<dpp::from_xor(DISTANCE)>(value);
