@@ -18,8 +18,9 @@ struct Parameter {
     template <class T>
     LF_DEVICE f32 at(u32 column) const {
         if (address == nullptr) return 0;
-        return is_f32() ? reinterpret_cast<const f32*>(address)[column]
-                        : to_f32(reinterpret_cast<const T*>(address)[column]);
+        const u8* start = LF_IN_GLOBAL(address);
+        return is_f32() ? reinterpret_cast<const f32*>(start)[column]
+                        : to_f32(reinterpret_cast<const T*>(start)[column]);
     }
 };
 
