@@ -3,7 +3,7 @@
 use anyhow::Result;
 use lanefuse::internals::{Kernel, OPS, Target, VariantInfo, all_kernels};
 
-use super::{dpp, ensure_no_faults};
+use super::{amd_instructions, ensure_no_faults};
 use crate::kernels::{Image, Toolchain, Usage};
 
 pub fn cuda() -> Result<()> {
@@ -18,8 +18,8 @@ pub fn hip() -> Result<()> {
     for (arch, wave, kernels) in cards {
         let toolchain = Toolchain::find(Target::hip(arch))?;
         let images = toolchain.compile(&kernels)?;
-        let without_dpp = dpp::faults(&toolchain.target, &images)?;
-        let found = [tuned_with_stack(&images), with_other_wave(&images, wave), without_dpp];
+        let in_code = amd_instructions::faults(&toolchain.target, &images, &tuned_entry_points())?;
+        let found = [tuned_with_stack(&images), with_other_wave(&images, wave), in_code];
         faults.extend(found.iter().flatten().map(|fault| format!("{arch}: {fault}")));
     }
     ensure_no_faults(&faults)
@@ -39,9 +39,13 @@ fn entries(images: &[Image]) -> impl Iterator<Item = (String, &Usage)> {
     entries.map(|(kernel, usage)| (kernel.entry_point(), usage))
 }
 
-fn tuned_with_stack(images: &[Image]) -> Vec<String> {
+fn tuned_entry_points() -> Vec<String> {
     let tuned = variants().filter(|variant| variant.name != "baseline");
-    let tuned: Vec<_> = tuned.flat_map(|it| it.kernels).map(Kernel::entry_point).collect();
+    tuned.flat_map(|it| it.kernels).map(Kernel::entry_point).collect()
+}
+
+fn tuned_with_stack(images: &[Image]) -> Vec<String> {
+    let tuned = tuned_entry_points();
     (entries(images).filter(|(name, usage)| usage.stack > 0 && tuned.contains(name)))
         .map(|(name, Usage { stack, spills, .. })| {
             format!("{name} is tuned, but has {stack} bytes of stack and spills {spills} bytes")

@@ -1,7 +1,7 @@
 //! The checks that every change must pass. CI runs them all, in the order of [`Check`].
 
+mod amd_instructions;
 mod cargo;
-mod dpp;
 mod machine_code;
 mod pack;
 mod public_api;
@@ -47,7 +47,7 @@ enum Check {
     OldCpu,
     /// The kernels compile for NVIDIA GPUs, and tuned ones keep to registers
     CudaCode,
-    /// The same for AMD GPUs, with the right wave size and with DPP in reductions
+    /// The same for AMD GPUs, with the right wave size, DPP in reductions and wide global loads
     HipCode,
     /// The suites pass on the simulator, at both wave sizes and in both orders
     Simulated,
