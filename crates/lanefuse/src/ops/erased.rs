@@ -68,6 +68,9 @@ pub trait AnyOp: Sync {
     /// The problems that are timed on such a device.
     fn benchmarks(&self, device: &DeviceInfo) -> Vec<Case>;
 
+    /// Those that no kernel was made for, which show cliffs.
+    fn awkward_benchmarks(&self, device: &DeviceInfo) -> Vec<Case>;
+
     /// The problem at a point of a sweep.
     fn grid_case(&self, point: Point) -> Case;
 
@@ -150,6 +153,13 @@ impl<O: Checked> AnyOp for Erased<O> {
 
     fn benchmarks(&self, device: &DeviceInfo) -> Vec<Case> {
         O::benchmarks(device)
+    }
+
+    fn awkward_benchmarks(&self, device: &DeviceInfo) -> Vec<Case> {
+        let first = || O::awkward_benchmarks(device).swap_remove(0);
+        let mut cases = O::awkward_benchmarks(device);
+        cases.splice(1..1, [first().strided(), first().misaligned()]);
+        cases
     }
 
     fn grid_case(&self, mut point: Point) -> Case {

@@ -6,7 +6,7 @@ use crate::layout::Layout;
 use crate::ops::common::testing::{Case, HostTensor, Judge, Repetition};
 use crate::ops::common::weights::pack;
 use crate::ops::erased::{AnyOp, VariantInfo};
-use crate::tensor::{Device, Tensor, View};
+use crate::tensor::{Device, Tensor, View, ViewMut};
 
 /// A case with its data made and its reference computed.
 pub(super) struct Trial<'a> {
@@ -93,27 +93,63 @@ impl<'a> Trial<'a> {
         let replaced = self.op.spec().tensors[slot].replaces.first();
         replaced.copied().filter(|_| self.case.is_in_place).unwrap_or(slot)
     }
+
+    /// Those of a slot's rows. An axis that repeats can have none.
+    fn margins(&self, slot: usize, layout: &Layout) -> [usize; 2] {
+        let has_rows = layout.rank() > usize::from(self.case.repetition.is_some());
+        if has_rows && !self.case.stays_aligned(slot) { self.case.margins } else { [0; 2] }
+    }
 }
 
-/// A trial's tensors on its device: contiguous, and repeated as the case says.
+/// A trial's tensors on its device, repeated and with margins as the case says.
 pub(super) struct Staged<'a> {
     trial: &'a Trial<'a>,
-    tensors: Vec<Option<Tensor>>,
+    tensors: Vec<Option<Padded>>,
+}
+
+/// A tensor whose rows have so many spare elements before and after them.
+struct Padded {
+    whole: Tensor,
+    margins: [usize; 2],
+    /// Without those.
+    bytes: usize,
+}
+
+impl Padded {
+    fn new(device: &Device, layout: Layout, margins: [usize; 2]) -> Result<Self> {
+        let mut shape = layout.shape().to_vec();
+        if let Some(row_len) = shape.last_mut() {
+            *row_len += margins[0] + margins[1];
+        }
+        let whole = Tensor::unwritten(device, Layout::contiguous(layout.dtype(), shape)?)?;
+        Ok(Self { whole, margins, bytes: layout.span_bytes() })
+    }
+
+    /// Repeats these rows, or without any a byte that no result is made of.
+    fn fill(&mut self, rows: Option<&HostTensor>) -> Result<()> {
+        self.whole.tile(&rows.map_or([0x7b][..].into(), |it| it.bytes_with(self.margins)))
+    }
+
+    fn view_mut(&mut self) -> Result<ViewMut<'_>> {
+        let view = self.whole.view_mut();
+        if self.margins == [0; 2] {
+            return Ok(view);
+        }
+        let (last, len) = (view.layout().rank() - 1, view.layout().row_len());
+        view.narrow(last, self.margins[0]..len - self.margins[1])
+    }
 }
 
 impl<'a> Staged<'a> {
     pub(super) fn new(trial: &'a Trial<'a>) -> Result<Self> {
-        let stage = |layout: Layout, input: &Option<HostTensor>| {
-            let mut tensor = Tensor::unwritten(trial.device, layout)?;
-            tensor.tile(input.as_ref().map_or(&[], HostTensor::bytes)).map(|()| tensor)
+        let stage = |slot: usize, layout: Layout| {
+            let mut tensor = Padded::new(trial.device, layout, trial.margins(slot, &layout))?;
+            tensor.fill(trial.inputs[slot].as_ref()).map(|()| tensor)
         };
-        let slots = trial
-            .layouts(&trial.plan(Some(Variant::<()>::BASELINE))?)
-            .into_iter()
-            .enumerate()
-            .map(|(slot, layout)| layout.filter(|_| trial.home(slot) == slot))
-            .zip(&trial.inputs);
-        let tensors = slots.map(|(layout, input)| layout.map(|it| stage(it, input)).transpose());
+        let layouts = trial.layouts(&trial.plan(Some(Variant::<()>::BASELINE))?);
+        let tensors = layouts.into_iter().enumerate().map(|(slot, layout)| {
+            layout.filter(|_| trial.home(slot) == slot).map(|it| stage(slot, it)).transpose()
+        });
         Ok(Self { trial, tensors: tensors.collect::<Result<_>>()? })
     }
 
@@ -125,12 +161,13 @@ impl<'a> Staged<'a> {
         let slots =
             self.tensors.iter().enumerate().filter(|it| Some(it.0) != self.trial.case.avoidable);
         let chosen = slots.filter(|&(slot, _)| self.trial.is_output(slot) == of_outputs);
-        chosen.flat_map(|(_, tensor)| tensor).map(|tensor| tensor.layout().span_bytes()).sum()
+        chosen.flat_map(|(_, tensor)| tensor).map(|tensor| tensor.bytes).sum()
     }
 
     pub(super) fn run(&mut self, variant: &str) -> Result<()> {
         let trial = self.trial;
-        let own: Vec<_> = self.tensors.iter_mut().map(|it| it.as_mut().map(Arg::write)).collect();
+        let views = self.tensors.iter_mut().map(|it| it.as_mut().map(Padded::view_mut).transpose());
+        let own = views.map(|view| Ok(view?.map(Arg::write))).collect::<Result<Vec<_>>>()?;
         let args: Vec<_> = (0..own.len()).map(|slot| own[trial.home(slot)]).collect();
         trial.op.run_into(trial.request(Some(variant)), &args)
     }
@@ -140,8 +177,8 @@ impl<'a> Staged<'a> {
         let trial = self.trial;
         let outputs = (0..self.tensors.len()).filter(|&slot| trial.is_output(slot));
         for home in outputs.map(|slot| trial.home(slot)) {
-            let before = trial.inputs[home].as_ref().map_or(&[0x7b][..], HostTensor::bytes);
-            self.tensors[home].as_mut().map_or(Ok(()), |tensor| tensor.tile(before))?;
+            let before = trial.inputs[home].as_ref();
+            self.tensors[home].as_mut().map_or(Ok(()), |tensor| tensor.fill(before))?;
         }
         self.run(variant)?;
         let Some(Repetition { distinct, rows, .. }) = trial.case.repetition else {
@@ -167,7 +204,7 @@ impl<'a> Staged<'a> {
                 self.tensors[self.trial.home(slot)]
                     .as_ref()
                     .filter(|_| self.trial.is_output(slot))
-                    .map(|it| download(it.view()))
+                    .map(|it| download(it.whole.view())?.without(it.margins))
                     .transpose()
             })
             .collect()

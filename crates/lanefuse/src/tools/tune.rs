@@ -85,8 +85,9 @@ impl Tune {
         let failed = |cause| Error::Tuning { device: device.to_string(), cause };
         let path = writable_path(device).map_err(failed)?;
 
-        // On a CPU the real shapes would take most of the time, and show what the grid does.
-        let sets = Set::ALL[usize::from(device.info().level.is_some())..].into();
+        // On a CPU the benchmarks would take most of the time, and show what the grid does.
+        let is_cpu = device.info().level.is_some();
+        let sets = if is_cpu { vec![Set::Grid, Set::Unseen] } else { Set::ALL.into() };
         let settings = Settings { sweep: true, sets, grid_points, filter: None };
         let rows = bench::run(device, &ops, &settings, &mut progress)?.rows;
         let fitted = ops.iter().map(|op| fit_op(device, *op, &rows));

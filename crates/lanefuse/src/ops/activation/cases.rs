@@ -6,6 +6,7 @@ use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::activation::{GeluKind, GluKind};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, required,
+    scaled,
 };
 
 /// Of the result, and of what it would be with the gate wide open: `|x|`, or `|gate| (|up| + 1)`.
@@ -116,6 +117,11 @@ impl Checked for Gelu {
         vec![tanh.repeated(BF16, [1, 3072]), tanh.repeated(BF16, many), exact.repeated(BF16, many)]
     }
 
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let gelu = Formula::gelu(GeluKind::Tanh);
+        [3072, 3071].map(|columns| gelu.repeated(F16, [scaled(device, 4096), columns])).into()
+    }
+
     fn grid_case(point: &mut Point) -> Case {
         grid_case(Formula::gelu(point.pick(&GeluKind::ALL)), point)
     }
@@ -136,6 +142,11 @@ impl Checked for Glu {
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         let swiglu = Formula::glu(GluKind::SwiGlu);
         [1, 128, many_rows(device) / 4].map(|rows| swiglu.repeated(BF16, [rows, 14_336])).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let swiglu = Formula::glu(GluKind::SwiGlu);
+        [2880, 2879].map(|columns| swiglu.repeated(F16, [scaled(device, 4096), columns])).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

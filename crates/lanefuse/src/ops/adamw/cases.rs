@@ -12,7 +12,7 @@ use crate::layout::Layout;
 use crate::ops::common::rounding::{Noise, Rounding};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Point, Rng, Size, Tolerance, compare_values, judged_elements,
-    required, round,
+    required, round, scaled,
 };
 
 /// GPT-2 124M's parameters, with its vocabulary padded, and its tensors.
@@ -157,6 +157,10 @@ impl Checked for AdamWOp {
         // A CPU is as far beyond its caches with an eighth.
         let len = if device.level.is_some() { GPT2.0 / 8 } else { GPT2.0 };
         [None, Some(BF16)].map(|working| Recipe::new(len, F32, working).timed()).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        vec![Recipe::new(scaled(device, 8_000_016) - 1, BF16, Some(F16)).timed()]
     }
 
     fn grid_case(point: &mut Point) -> Case {

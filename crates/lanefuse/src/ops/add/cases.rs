@@ -4,7 +4,7 @@ use super::{A, Add, B, OUT, Problem, reference};
 use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Point, Size, compare, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, compare, required, scaled,
 };
 
 fn name(dtype: DType, a: &[usize], b: &[usize]) -> String {
@@ -78,6 +78,11 @@ impl Checked for Add {
             repeated(BF16, [16_384, 768], true),
             repeated(F32, [4096, 4096], false),
         ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let rows = scaled(device, 16_384);
+        [[rows, 768], [rows, 767], [8, 1 << 20]].map(|shape| repeated(F16, shape, false)).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

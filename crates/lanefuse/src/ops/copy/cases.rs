@@ -8,7 +8,7 @@ use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U8, U64};
 use crate::layout::Layout;
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, Tolerance, compare_values,
-    judged_elements, label, required,
+    judged_elements, label, required, scaled,
 };
 
 const SHAPES: [&[usize]; 20] = [
@@ -127,6 +127,14 @@ impl Checked for CopyOp {
         ]
     }
 
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [768, 767]
+            .map(|columns| {
+                converted(repeated(F32, [scaled(device, 16_384), columns]), F16, "nearest")
+            })
+            .into()
+    }
+
     fn grid_case(point: &mut Point) -> Case {
         let (shape, from) = (grid_shape(point), point.pick(DType::FLOATS));
         converted(repeated(from, shape), point.pick(DType::FLOATS), "nearest")
@@ -163,6 +171,10 @@ impl Checked for Fill {
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         vec![timed_fill(F32, timed_shape(device))]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [768, 767].map(|columns| timed_fill(F16, [scaled(device, 65_536), columns])).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {
@@ -202,6 +214,10 @@ impl Checked for ScaleOp {
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         [F32, BF16].map(|dtype| timed_scale(dtype, timed_shape(device))).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [768, 767].map(|columns| timed_scale(F16, [scaled(device, 32_768), columns])).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -7,7 +7,7 @@ use crate::dispatch::Value;
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U32};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, optional,
-    required,
+    required, scaled,
 };
 
 /// Of the loss plus 1; and of a gradient, plus the scale for the target's own.
@@ -102,6 +102,12 @@ impl Checked for CrossEntropyOp {
                 random(BF16, [4096, 128_256], 128_256),
             ],
         }
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [[1024, 50_304], [1024, 50_257], [8, 50_304], [256, 262_144], [64, 1 << 20], [65_536, 100]]
+            .map(|[rows, columns]| random(F16, [scaled(device, rows), columns], columns))
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

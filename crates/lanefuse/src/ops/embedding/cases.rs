@@ -4,7 +4,7 @@ use super::{EmbeddingOp, IDS, Problem, WEIGHT, Y, reference};
 use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Point, Size, compare, label, required,
+    Case, Checked, HostTensor, Judge, Point, Size, compare, label, required, scaled,
 };
 use crate::ops::common::weights::WeightFormat;
 use crate::ops::common::weights::reference::random;
@@ -105,6 +105,13 @@ impl Checked for EmbeddingOp {
             timed(WeightFormat::Q4K, 1, [1024, 4096], BF16),
             timed(WeightFormat::BF16, 16_384, [1024, 768], BF16),
         ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let tokens = scaled(device, 16_384);
+        [(WeightFormat::F16, 1024), (WeightFormat::F16, 1023), (WeightFormat::Q6K, 1024)]
+            .map(|(format, columns)| timed(format, tokens, [1024, columns], F16))
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -5,7 +5,7 @@ use super::{GatedRmsNormQuant, Problem, Q, SCALES, WEIGHT, X, Z};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Point, Size, label, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, label, required, scaled,
 };
 
 /// For scales, and for `y / scale` before it is rounded to a code.
@@ -124,6 +124,15 @@ impl Checked for GatedRmsNormQuant {
             case(F32, &[many, 32, 128]),
             case(BF16, &[many, 1, 4096]),
         ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let rows = scaled(device, 4096);
+        [([32, 128], 128), ([16, 256], 128), ([32, 120], 40), ([4, 1024], 128), ([1, 7168], 128)]
+            .map(|([heads, head_len], group)| {
+                random(F16, &[rows, heads, head_len]).repeated(group, 32)
+            })
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -273,6 +273,40 @@ impl Checked for GemvOp {
         cases
     }
 
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let x_type = if device.level.is_some() { F32 } else { F16 };
+        let floats = WeightFormat::of_floats(x_type).expect("it is a float");
+        let plain = |format, sizes| dense(format, x_type, sizes, "").timed(true);
+        // Weights are placed once, by their owner. It is x that may be any view.
+        let mut cases = vec![plain(Q4K, [1, 4096, 4096]).aligning(&[])];
+        // The other matrices of a layer of Llama 3 8B.
+        cases.extend(
+            [
+                (Q4K, [6144, 4096], "rms"),
+                (Q4K, [4096, 14_336], "residual"),
+                (Q6K, [4096, 14_336], "residual"),
+            ]
+            .map(|(format, [rows, columns], extras)| {
+                dense(format, x_type, [1, rows, columns], extras).timed(true)
+            }),
+        );
+        for format in [Q4K, floats] {
+            cases.extend([1, 2, 3, 5, 8, 9, 17].map(|tokens| plain(format, [tokens, 8192, 4096])));
+        }
+        cases.extend(
+            [[1, 4097, 4096], [1, 4096, 4095], [1, 32, 1 << 20]].map(|it| plain(floats, it)),
+        );
+        // The experts of gpt-oss-20b.
+        for tokens in [1, 4, 32] {
+            let expert = |extras| {
+                dense(WeightFormat::Mxfp4, x_type, [tokens, 2880, 2880], extras).routed(32, 4)
+            };
+            cases
+                .extend(["gate oai bias", "per-slot summed bias"].map(|it| expert(it).timed(true)));
+        }
+        cases
+    }
+
     fn grid_case(point: &mut Point) -> Case {
         let format = point.pick(&[
             WeightFormat::BF16,

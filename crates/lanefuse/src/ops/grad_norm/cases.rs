@@ -8,6 +8,7 @@ use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, required,
+    scaled,
 };
 
 /// GPT-2 124M's parameters, with its vocabulary padded.
@@ -77,6 +78,10 @@ impl Checked for GradNormOp {
         // A CPU is as far beyond its caches with a quarter.
         let len = if device.level.is_some() { GPT2 / 4 } else { GPT2 };
         [F32, BF16].map(|dtype| case(dtype, &[len], 0.01)).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        vec![case(F16, &[scaled(device, 32_000_016) - 1], 0.01)]
     }
 
     fn grid_case(point: &mut Point) -> Case {

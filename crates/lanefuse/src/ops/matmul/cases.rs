@@ -8,6 +8,7 @@ use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Point, Rng, Size, Tolerance, compare_values, label, required,
+    scaled,
 };
 
 /// A sum of K terms is within this, times 8 + √K, of the sum of their magnitudes.
@@ -115,6 +116,12 @@ impl Shape {
         ]
     }
 
+    fn awkward(device: &DeviceInfo) -> [Self; 4] {
+        let rows = scaled(device, 4096);
+        [[rows, 1024, 1024], [rows, 1023, 1024], [rows, 1024, 1023], [8, 4096, 4096]]
+            .map(|sizes| shape(F16, "NT", sizes))
+    }
+
     fn operations(&self) -> usize {
         2 * self.sizes.iter().product::<usize>()
     }
@@ -166,6 +173,10 @@ impl Checked for ForwardOp {
         Shape::of_gpt2(device).map(with_bias).into()
     }
 
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        Shape::awkward(device).map(|it| it.forward(None).multiplying(it.operations())).into()
+    }
+
     fn grid_case(point: &mut Point) -> Case {
         Shape::on_grid(point).forward(None)
     }
@@ -206,6 +217,12 @@ impl Checked for BackwardOp {
         let [first, others @ ..] = Shape::of_gpt2(device)
             .map(|it| it.widened().backward().multiplying(2 * it.operations()));
         [first.tagged("bias")].into_iter().chain(others.map(|it| it.without(GRAD_BIAS))).collect()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        Shape::awkward(device)
+            .map(|it| it.widened().backward().multiplying(2 * it.operations()))
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -5,7 +5,9 @@ use super::{backward, forward, judge};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::dispatch::Op;
 use crate::layout::DType::{self, BF16, F16, F32, U8};
-use crate::ops::common::testing::{Case, Checked, HostTensor, Judge, Point, Rng, Size, label};
+use crate::ops::common::testing::{
+    Case, Checked, HostTensor, Judge, Point, Rng, Size, label, scaled,
+};
 
 /// What a, b and p are like.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -224,6 +226,13 @@ fn benchmarks(device: &DeviceInfo, is_backward: bool) -> Vec<Case> {
     recipes.into_iter().map(|recipe| recipe.repeated().case(is_backward)).collect()
 }
 
+fn awkward_benchmarks(device: &DeviceInfo, is_backward: bool) -> Vec<Case> {
+    let batch = scaled(device, 512);
+    [[batch, 64, 256], [batch, 64, 255], [batch, 65, 256], [8, 4 * batch, 256]]
+        .map(|shape| layer(F16, shape).repeated().case(is_backward))
+        .into()
+}
+
 fn grid_case(point: &mut Point, is_backward: bool) -> Case {
     /// The reference runs on a whole sequence.
     const MOST_IN_A_SEQUENCE: usize = 1 << 18;
@@ -249,6 +258,10 @@ impl Checked for ForwardOp {
         benchmarks(device, false)
     }
 
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        awkward_benchmarks(device, false)
+    }
+
     fn grid_case(point: &mut Point) -> Case {
         grid_case(point, false)
     }
@@ -270,6 +283,10 @@ impl Checked for BackwardOp {
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case> {
         benchmarks(device, true)
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        awkward_benchmarks(device, true)
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -4,7 +4,7 @@ use super::{LOGITS, MoeGateOp, Problem, Scoring, judge};
 use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, label,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, label, scaled,
 };
 
 const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
@@ -181,6 +181,16 @@ impl Checked for MoeGateOp {
                     .flat_map(ends),
             )
             .collect()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let tokens = scaled(device, 16_384);
+        let mut cases: Vec<_> =
+            [(128, 8), (127, 8), (129, 8), (128, 1), (128, 9), (128, 32), (1024, 8)]
+                .map(|(experts, k)| plain(experts, k).repeated(F16, tokens))
+                .into();
+        cases.extend([8, 512].map(|tokens| plain(128, 8).repeated(F16, tokens)));
+        cases
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -6,6 +6,7 @@ use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, required,
+    scaled,
 };
 
 /// Of `rstd`; of `mean` and the spread; and of the terms of `y`, with the weight itself as one.
@@ -127,6 +128,26 @@ impl<const IS_CENTRED: bool> Checked for NormOp<IS_CENTRED> {
             case(BF16, many, true),
             case(F32, many, false),
         ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [
+            [4096, 4096],
+            [4096, 4095],
+            [4096, 4104],
+            [2048, 8192],
+            [2048, 8200],
+            [1024, 16_384],
+            [65_536, 128],
+            [8, 4096],
+            [512, 4096],
+            [8, 1 << 20],
+        ]
+        .map(|[rows, columns]| {
+            Self::random(F16, &[scaled(device, rows), columns])
+                .repeated(Case::distinct_rows(columns))
+        })
+        .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -6,7 +6,7 @@ use super::{CacheWriteOp, Problem, RopeOp, rotate};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Point, Size, compare, label, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, compare, label, required, scaled,
 };
 
 const HEADS: &[Pattern] =
@@ -76,6 +76,10 @@ impl Checked for RopeOp {
         let many = if device.kind == BackendKind::Cpu { 2048 } else { 16_384 };
         let case = |tokens| long_rope(BF16, [tokens, 32, 128]);
         vec![case(1), case(512), case(many), adjacent(case(many))]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [128, 120, 80].map(|head_len| long_rope(F16, [scaled(device, 4096), 32, head_len])).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {
@@ -175,6 +179,13 @@ impl Checked for CacheWriteOp {
         let gpt2 = write(BF16, [1, 1, 12, 64], 1024);
         let smol = write(F32, [1, 1, 3, 64], 1024).rotating(9, 64);
         [gpt2, smol, llama(1, 1), llama(64, 1), llama(8, 512)].map(Write::in_place).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let case = |head_len| {
+            write(F16, [scaled(device, 16), 128, 8, head_len], 128).rotating(32, head_len)
+        };
+        [128, 120].map(|head_len| case(head_len).in_place()).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -8,7 +8,7 @@ use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U64};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, Tolerance, compare, label,
-    required,
+    required, scaled,
 };
 
 const LOGPROB_TOLERANCE: Tolerance = Tolerance { relative: 1e-4, absolute: 1e-4 };
@@ -171,6 +171,21 @@ impl Checked for SampleOp {
         ]);
         let with_logprob = shape(64, 151_936).case(50, 0.9).tagged("logprob");
         cases.into_iter().map(|case| case.without(LOGPROB)).chain([with_logprob]).collect()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let case = |count, columns, top_k| {
+            rows(RANDOM, F16, &[count, columns])
+                .given(Given::Seeds)
+                .repeated(top_k, 0.9, 8)
+                .without(LOGPROB)
+        };
+        let many = scaled(device, 512);
+        let mut cases: Vec<_> =
+            [50, 1, 128, 129, 256, 1024, 0].map(|top_k| case(many, 50_257, top_k)).into();
+        cases.extend([50, 256, 1024, 0].map(|top_k| case(8, 151_936, top_k)));
+        cases.extend([50, 0].map(|top_k| case(1, 1 << 20, top_k)));
+        cases
     }
 
     fn grid_case(point: &mut Point) -> Case {

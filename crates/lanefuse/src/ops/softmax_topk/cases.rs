@@ -5,6 +5,7 @@ use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, required,
+    scaled,
 };
 
 const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
@@ -112,6 +113,16 @@ impl Checked for SoftmaxTopK {
                 [1, 64, many].map(|rows| repeated(kind, &[pattern], F32, [rows, 50_257], 50)),
             );
         }
+        cases
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let case = |shape, k| made_of(8, "", RANDOM, F16, shape, k);
+        let many = scaled(device, 512);
+        let mut cases: Vec<_> =
+            [50, 1, 128, 129, 256, 1024].map(|k| case([many, 50_257], k)).into();
+        cases.extend([50, 1, 256, 1024].map(|k| case([8, 151_936], k)));
+        cases.extend([[1, 1 << 20], [8, 1 << 20], [128 * many, 256]].map(|shape| case(shape, 50)));
         cases
     }
 

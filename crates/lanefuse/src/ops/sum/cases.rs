@@ -8,6 +8,7 @@ use crate::dispatch::Value;
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Size, Tolerance, compare, label, required,
+    scaled,
 };
 
 /// Of the sum of the terms' magnitudes.
@@ -128,6 +129,17 @@ impl Checked for SumOp {
             case(BF16, &[tokens, 768], 0..1),
             case(BF16, &[tokens, 3072], 0..1),
             case(F32, &[tokens, 8192], 0..1),
+        ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let rows = scaled(device, 16_384);
+        vec![
+            case(F16, &[rows, 768], 0..1),
+            case(F16, &[rows, 767], 0..1),
+            repeated(F16, [rows, 767]),
+            repeated(F16, [64 * rows, 8]),
+            case(F16, &[8, 1 << 20], 1..2),
         ]
     }
 

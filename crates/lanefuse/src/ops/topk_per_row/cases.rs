@@ -7,7 +7,7 @@ use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64};
 use crate::ops::common::testing::{
     Case, Checked, HostTensor, Judge, Pattern, Point, Rng, Size, Tolerance, compare_values, label,
-    required,
+    required, scaled,
 };
 
 const RANDOM: &[Pattern] = &[Pattern::Around(0.0)];
@@ -179,6 +179,16 @@ impl Checked for TopKPerRowOp {
                 [1, counts[2]].map(|count| unkind(count).repeated(2048, Index).tagged(kind)),
             );
         }
+        cases
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let case = |count, columns, k| {
+            rows(RANDOM, F16, &[count, columns]).made_of(8, k, TopKOrder::Index)
+        };
+        let many = scaled(device, 512);
+        let mut cases: Vec<_> = [2048, 1, 256, 1024, 2049].map(|k| case(many, 60_001, k)).into();
+        cases.extend([case(8, 60_001, 2048), case(8, 60_001, 2049), case(8, 1 << 20, 2048)]);
         cases
     }
 

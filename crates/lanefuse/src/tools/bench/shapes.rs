@@ -22,7 +22,9 @@ const GRID_POINTS_PER_UNSEEN: usize = 6;
 pub enum Set {
     /// The op's benchmarks, as in real models.
     Real,
-    /// Spread over all that the op may meet. Selectors are fitted to these and the real ones.
+    /// Those that no kernel was made for: odd widths, misaligned views, extreme sizes.
+    Awkward,
+    /// Spread over all that the op may meet. Selectors are fitted to these and the ones above.
     Grid,
     /// Drawn at random, to judge selectors by.
     Unseen,
@@ -30,11 +32,11 @@ pub enum Set {
 
 impl Set {
     /// In the order in which they are run.
-    pub const ALL: [Self; 3] = [Self::Real, Self::Grid, Self::Unseen];
+    pub const ALL: [Self; 4] = [Self::Real, Self::Awkward, Self::Grid, Self::Unseen];
 
     /// In lower case.
     pub fn name(self) -> &'static str {
-        ["real", "grid", "unseen"][self as usize]
+        ["real", "awkward", "grid", "unseen"][self as usize]
     }
 }
 
@@ -77,6 +79,9 @@ impl<'a> Shapes<'a> {
             Self { op, settings, all: Vec::new(), labels: HashSet::new(), rounds_left };
         for case in op.benchmarks(device) {
             shapes.add(Shape { set: Set::Real, case, point: None });
+        }
+        for case in op.awkward_benchmarks(device) {
+            shapes.add(Shape { set: Set::Awkward, case, point: None });
         }
         for at in 0..settings.grid_points - REFINEMENTS * shapes.per_round() {
             shapes.add_point(Set::Grid, Point::on_grid(at, device));

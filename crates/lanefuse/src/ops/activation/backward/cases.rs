@@ -6,7 +6,7 @@ use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::activation::cases::{GATES, RANDOM, many_rows};
 use crate::ops::common::activation::GeluKind::{self, Exact, Tanh};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Point, Size, Sums, label, optional, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, Sums, label, optional, required, scaled,
 };
 
 /// Of `|grad_x| + |grad_y| / 10`, and of the sum of those down a column.
@@ -86,6 +86,10 @@ impl Checked for GeluBackward {
             repeated(Tanh, F32, shape),
             case(Tanh, None, BF16, &shape, Some(F32)),
         ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [3072, 3071].map(|columns| repeated(Tanh, F16, [scaled(device, 4096), columns])).into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

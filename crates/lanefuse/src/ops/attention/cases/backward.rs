@@ -9,7 +9,7 @@ use crate::ops::attention::prefill::{LSE, OUT};
 use crate::ops::attention::reference::{self, Link, Query};
 use crate::ops::attention::{AttentionOp, BackwardOp, K, Problem, Q, V};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Point, Size, Tolerance, compare, required,
+    Case, Checked, HostTensor, Judge, Point, Size, Tolerance, compare, required, scaled,
 };
 
 /// The case that follows a forward one, from the reference's outputs.
@@ -74,6 +74,15 @@ impl Checked for BackwardOp {
         };
         // The least that any design needs: ours repeats two of them.
         shapes.map(|it| it.counting(5, Shape::training)).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let batch = scaled(device, 16);
+        [(512, 64), (513, 64), (512, 80), (512, 128), (128, 256)]
+            .map(|(tokens, head_len)| {
+                shape(F16, [batch, tokens], [4, 4], head_len).counting(5, Shape::training)
+            })
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

@@ -9,7 +9,7 @@ use super::{AttentionOp, DecodeOp, K, Problem, Q, V};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Point, Rng, Size, Tolerance, compare, required,
+    Case, Checked, HostTensor, Judge, Point, Rng, Size, Tolerance, compare, required, scaled,
 };
 
 /// A softmax weight's relative error is at most the first, plus the second times the largest sum of
@@ -150,6 +150,15 @@ impl Checked for AttentionOp {
         shapes.map(|it| it.counting(2, |it| it.prompts(it.keys))).into()
     }
 
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let batch = scaled(device, 16);
+        [(512, 64), (513, 64), (512, 80), (512, 128), (2048, 128), (512, 256)]
+            .map(|(tokens, head_len)| {
+                shape(F16, [batch, tokens], [4, 4], head_len).counting(2, |it| it.prompts(tokens))
+            })
+            .into()
+    }
+
     fn grid_case(point: &mut Point) -> Case {
         let (queries, head_len) = (point.size(1..=256), point.pick(&[64, 128, 64, 128, 80]));
         let keys = queries + point.size(1..=256) - 1;
@@ -219,6 +228,25 @@ impl Checked for DecodeOp {
             llama(1, 32_768).steps(32_768),
             llama(many, 256).steps(256),
             llama(many, 2048).steps(2048),
+        ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let step = |batch, length, heads, head_len| {
+            shape(F16, [batch, length], heads, head_len).steps(length)
+        };
+        let (some, long) = (scaled(device, 16), scaled(device, 131_072));
+        vec![
+            step(some, 2048, [32, 8], 128),
+            step(some, 2049, [32, 8], 128),
+            step(some, 2048, [40, 8], 128),
+            step(some, 2048, [64, 8], 128),
+            step(some, 2048, [64, 8], 64),
+            step(some, 2048, [32, 8], 80),
+            step(some, 2048, [8, 4], 256),
+            step(1, long / 16, [32, 8], 128),
+            step(1, long, [8, 2], 128),
+            step(1, long, [8, 1], 128),
         ]
     }
 

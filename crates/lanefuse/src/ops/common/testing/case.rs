@@ -51,6 +51,8 @@ pub struct Case {
     pub(crate) operations: usize,
     /// Whether it is timed with each output in the place of the first input that it may replace.
     pub(crate) is_in_place: bool,
+    /// The elements before and after each row when it is timed.
+    pub(crate) margins: [usize; 2],
     /// Whether equal calls must give equal bits.
     pub(crate) is_repeatable: bool,
 }
@@ -74,6 +76,7 @@ impl Case {
             traffic: None,
             operations: 0,
             is_in_place: false,
+            margins: [0; 2],
             is_repeatable: true,
         }
     }
@@ -148,6 +151,16 @@ impl Case {
 
     pub(crate) fn in_place(self) -> Self {
         Self { is_in_place: true, ..self }
+    }
+
+    /// With gaps between the rows, which stay aligned if they were.
+    pub(crate) fn strided(self) -> Self {
+        Self { margins: [0, 16], ..self }.tagged("strided")
+    }
+
+    /// With rows that start at every alignment in turn.
+    pub(crate) fn misaligned(self) -> Self {
+        Self { margins: [1, 0], ..self }.tagged("misaligned")
     }
 
     /// For the options under which an op leaves the order of its outputs open.

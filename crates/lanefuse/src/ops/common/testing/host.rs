@@ -1,5 +1,7 @@
 //! Tensors in plain host memory, on which references and judges work.
 
+use std::borrow::Cow;
+
 use half::{bf16, f16};
 
 use super::Rng;
@@ -107,6 +109,29 @@ impl HostTensor {
         let bytes = self.bytes.len() / self.layout.shape()[0] * by;
         self.bytes.rotate_right(bytes);
         self
+    }
+
+    /// Its bytes, with so many elements of zeros before and after each row.
+    pub(crate) fn bytes_with(&self, margins: [usize; 2]) -> Cow<'_, [u8]> {
+        if margins == [0; 2] {
+            return Cow::Borrowed(&self.bytes);
+        }
+        let size = self.layout.dtype().size();
+        let [before, after] = margins.map(|len| vec![0; len * size]);
+        let rows = self.bytes.chunks(self.layout.row_len() * size);
+        rows.flat_map(|row| [&before, row, &after]).collect::<Vec<_>>().concat().into()
+    }
+
+    /// Without so many elements at the start and at the end of each row.
+    pub(crate) fn without(self, [before, after]: [usize; 2]) -> Result<Self> {
+        if before + after == 0 {
+            return Ok(self);
+        }
+        let (size, mut shape) = (self.layout.dtype().size(), self.layout.shape().to_vec());
+        shape[self.layout.rank() - 1] -= before + after;
+        let rows = self.bytes.chunks(self.layout.row_len() * size);
+        let rows: Vec<_> = rows.map(|row| &row[before * size..row.len() - after * size]).collect();
+        Ok(Self { layout: Layout::contiguous(self.layout.dtype(), shape)?, bytes: rows.concat() })
     }
 
     /// The bits of its one integer, which `f64` may not hold.

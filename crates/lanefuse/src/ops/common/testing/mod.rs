@@ -31,11 +31,20 @@ pub(crate) trait Checked: Op {
 
     fn benchmarks(device: &DeviceInfo) -> Vec<Case>;
 
+    /// Problems that no kernel was made for, each a step from one that suits them. The first is
+    /// also timed on strided and on misaligned views.
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case>;
+
     /// Any problem that users may have, with random data: selectors are fitted to these.
     fn grid_case(point: &mut Point) -> Case;
 
     /// Computes the reference on `inputs`, and holds outputs to the op's tolerance against it.
     fn judge(problem: &Self::Problem, inputs: &[Option<HostTensor>]) -> Judge;
+}
+
+/// A size that suits a GPU, or on a CPU a sixteenth of it. Small ones stay.
+pub(crate) fn scaled(device: &DeviceInfo, size: usize) -> usize {
+    if device.level.is_some() && size >= 16 { size / 16 } else { size }
 }
 
 /// A shape as case names spell it: `64x50257`.

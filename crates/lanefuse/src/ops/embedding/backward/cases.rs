@@ -4,7 +4,7 @@ use super::{EmbeddingBackwardOp, GRAD_POSITION_WEIGHT, GRAD_WEIGHT, Problem, ref
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Point, Rng, Size, label, optional,
+    Case, Checked, HostTensor, Judge, Point, Rng, Size, label, optional, scaled,
 };
 
 /// Of the sum of the sizes of an element's terms.
@@ -132,6 +132,13 @@ impl Checked for EmbeddingBackwardOp {
         };
         let case = |ids| Recipe::new(ids, dtype, &shape, [50_304, 768]).counted(1024).timed();
         [Ids::Text, Ids::Uniform, Ids::Equal].map(case).into()
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        let tokens = scaled(device, 4096);
+        [768, 767]
+            .map(|columns| Recipe::new(Ids::Text, F16, &[tokens], [4096, columns]).case())
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {

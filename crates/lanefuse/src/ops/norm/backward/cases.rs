@@ -6,7 +6,7 @@ use super::{output_slot, reference};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32};
 use crate::ops::common::testing::{
-    Case, Checked, HostTensor, Judge, Pattern, Point, Size, Sums, label, optional, required,
+    Case, Checked, HostTensor, Judge, Pattern, Point, Size, Sums, label, optional, required, scaled,
 };
 use crate::ops::norm::{DEFAULT_EPS, reference::statistics};
 
@@ -149,6 +149,12 @@ impl<const IS_CENTRED: bool> Checked for BackwardOp<IS_CENTRED> {
             Self::random(BF16, &shape).fused().case(),
             Self::random(F32, &shape).case(),
         ]
+    }
+
+    fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
+        [[2048, 4096], [2048, 4095], [2048, 4104], [512, 8200], [8, 4096]]
+            .map(|[rows, columns]| Self::random(F16, &[scaled(device, rows), columns]).case())
+            .into()
     }
 
     fn grid_case(point: &mut Point) -> Case {
