@@ -5,7 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
 use std::sync::{LazyLock, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -65,7 +65,7 @@ pub(crate) fn for_each(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
     POOL.workers.get_or_init(spawn_workers);
     let job = Job { task, tasks, unfinished: tasks.into(), panicked: false.into() };
     POOL.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-    POOL.unclaimed.store(tasks, Release);
+    POOL.unclaimed.store(tasks as isize, Release);
     POOL.work(0);
     let waiting = Instant::now();
     while job.unfinished.load(Acquire) > 0 {
@@ -98,7 +98,8 @@ struct Pool {
     /// Held by the caller whose job is posted.
     turn: Mutex<()>,
     job: AtomicPtr<Job<'static>>,
-    unclaimed: AtomicUsize,
+    /// Each thread that comes too late takes it further below zero, which spares them a retry.
+    unclaimed: AtomicIsize,
     open_scopes: AtomicUsize,
     /// Threads 1 and up; the caller is thread 0.
     workers: OnceLock<Vec<Thread>>,
@@ -107,7 +108,7 @@ struct Pool {
 static POOL: Pool = Pool {
     turn: Mutex::new(()),
     job: AtomicPtr::new(std::ptr::null_mut()),
-    unclaimed: AtomicUsize::new(0),
+    unclaimed: AtomicIsize::new(0),
     open_scopes: AtomicUsize::new(0),
     workers: OnceLock::new(),
 };
@@ -118,21 +119,26 @@ impl Pool {
         let workers = self.workers.get().into_iter().flatten();
         workers.skip(2 * thread).take(2).for_each(Thread::unpark);
 
-        while let Ok(left) = self.unclaimed.fetch_update(AcqRel, Relaxed, |n| n.checked_sub(1)) {
-            // SAFETY: the job was posted before its tasks could be claimed, and its caller keeps it
-            // alive and posted until the task that was just claimed is counted as finished.
-            let job = unsafe { &*self.job.load(Relaxed) };
-            if catch_unwind(AssertUnwindSafe(|| (job.task)(job.tasks - left, thread))).is_err() {
+        let claim = || usize::try_from(self.unclaimed.fetch_sub(1, AcqRel) - 1).ok();
+        let Some(first) = claim() else { return };
+        // SAFETY: the job was posted before its tasks could be claimed, and its caller keeps it alive
+        // and posted until this thread has counted its tasks as finished, which it does last.
+        let job = unsafe { &*self.job.load(Relaxed) };
+        let mut finished = 0;
+        for left in std::iter::once(first).chain(std::iter::from_fn(claim)) {
+            if catch_unwind(AssertUnwindSafe(|| (job.task)(job.tasks - 1 - left, thread))).is_err()
+            {
                 job.panicked.store(true, Relaxed);
             }
-            job.unfinished.fetch_sub(1, Release);
+            finished += 1;
         }
+        job.unfinished.fetch_sub(finished, Release);
     }
 
     fn serve(&self, thread: usize) {
         loop {
             let idle = Instant::now();
-            while self.unclaimed.load(Relaxed) == 0 {
+            while self.unclaimed.load(Relaxed) <= 0 {
                 if idle.elapsed() < LINGER || self.open_scopes.load(Relaxed) > 0 {
                     pause(idle);
                 } else {
