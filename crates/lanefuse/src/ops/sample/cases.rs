@@ -126,6 +126,7 @@ impl Checked for SampleOp {
             mixed(F32, 129).case(0, 0.3).with("index_type", "u32"),
             mixed(BF16, 1025).case(128, 1.0).with("min_p", 0.05),
             mixed(F32, 1027).case(129, 0.9).with("temperature", 4.0),
+            mixed(F16, 8200).case(300, 0.8).with("min_p", 0.01),
             mixed(F16, 1031).case(0, 1.0).with("min_p", 0.1).with("temperature", 0.5),
             mixed(BF16, 515).case(0, 0.7).with("min_p", 0.01).with("temperature", 3.0),
             mixed(F32, 700).case(0, 1.0).with("temperature", 0.0).tagged("greedy"),
@@ -135,6 +136,8 @@ impl Checked for SampleOp {
         let real = [
             mixed(F32, 50_257).case(50, 0.9),
             mixed(BF16, 151_936).case(20, 0.95).with("temperature", 0.6),
+            mixed(F32, 151_936).case(2048, 0.95),
+            mixed(BF16, 50_257).case(1000, 1.0).with("temperature", 0.0),
             mixed(F16, 128_256).case(0, 0.9),
             mixed(F32, 262_144).case(0, 1e-3),
             mixed(BF16, 200_019).case(5000, 0.99).with("min_p", 1e-4),

@@ -8,6 +8,7 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu as common;
 use crate::ops::common::gpu::top_mass::{self, Parts, Split};
+use crate::ops::common::gpu::top_sampled;
 
 // These mirror the constants of the same names in the kernels.
 const ROW_THREADS: u32 = 1024;
@@ -31,11 +32,13 @@ static POOL: Source =
 static SOURCE: Source = Source {
     name: "sample.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::PER_ROW, &POOL, &common::SORT, &common::TOP_MASS],
+    includes: &[&common::PER_ROW, &POOL, &common::SORT, &common::TOP_MANY],
 };
 
 static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "sample::stream");
 static SPLIT_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "sample::split");
+static SAMPLED_KERNELS: [Kernel; 3] =
+    top_sampled::kernel::<Params>(&SOURCE, "sample::sampled").for_each_float();
 static PASSES_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "sample::passes", ROW_THREADS).for_each_float();
 /// With a tensor for `top_k`, `stream` and `split` leave some rows to these.
@@ -59,6 +62,19 @@ pub(super) const SPLIT: Variant<Problem> =
         .synchronising()
         .accepting(|problem| has_listed_rows(problem).and(split_of(problem).fits()))
         .with_scratch(|problem, device| split_of(problem).scratch(device));
+
+pub(super) const SAMPLED: Variant<Problem> = Variant::gpu(
+    "sampled",
+    "Selects in one pass, and draws from those; for a large top_k",
+    &SAMPLED_KERNELS,
+    sampled,
+)
+.synchronising()
+.accepting(|problem| match problem.top_k() {
+    Some(k) if k < problem.columns => has_no_listed_rows(problem).and(top_sampled::accepts(k)),
+    _ => Err("a top_k that leaves some tokens out, and no tensor for it"),
+})
+.with_scratch(|problem, _| split_of(problem).scratch_for_many());
 
 pub(super) const PASSES: Variant<Problem> = Variant::gpu(
     "passes",
@@ -170,6 +186,14 @@ unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
         launcher.launch(kernel, problem.rows * params.parts.count as usize, &params)?;
         passes(problem, operands, launcher)
     }
+}
+
+unsafe fn sampled(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let parts = split_of(problem).parts_for_many(operands);
+    let params = |first_row| Params { first_row, parts, ..Params::new(problem, operands) };
+    let kernel = Kernel::for_dtype(&SAMPLED_KERNELS, problem.dtype);
+    // SAFETY: as for `stream`. Rows that are shared fit one launch, and the scratch has their lists.
+    unsafe { launcher.launch_rows(kernel, problem.rows * parts.count as usize, params) }
 }
 
 unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

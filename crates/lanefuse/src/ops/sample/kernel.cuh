@@ -2,6 +2,7 @@
 //
 // - stream, split: for rows with up to 128 candidates. These are found as for softmax_topk, which
 //   bounds the time, and then one wave draws.
+// - sampled: for up to 2048. These are found as for softmax_topk too, and then stand for the row.
 // - passes: for the other rows. A block reads a row for its peak, then for its mass, and with top_p
 //   about once more. Instructions bound the second of these, and the cache's bandwidth the others.
 // - cluster: the same passes, with the row shared among the blocks of a cluster.
@@ -11,7 +12,7 @@
 #include "per_row.cuh"
 #include "pool.cuh"
 #include "sort.cuh"
-#include "top_mass.cuh"
+#include "top_many.cuh"
 
 namespace lf::sample {
 
@@ -110,11 +111,15 @@ LF_DEVICE void split(const Params& p) {
 }
 
 template <class Team>
-struct RowShared {
+struct DrawShared {
     typename Team::Slots slots;
-    Selection selection;
     Search search;
     Request request;
+};
+
+template <class Team>
+struct RowShared : DrawShared<Team> {
+    Selection selection;
 };
 
 // The floor that just the k first of a row reach. Each block finds it for itself.
@@ -142,13 +147,13 @@ LF_DEVICE Entry first_of(Team& team, const Row& row, f32 peak) {
 }
 
 template <class Team, class Row>
-LF_DEVICE Entry token_of(Team& team, RowShared<Team>& shared, const Row& row, u32 row_number, u32 k,
+LF_DEVICE Entry token_of(Team& team, DrawShared<Team>& shared, Selection& selection, const Row& row, u32 row_number, u32 k,
                          Mass mass) {
     if (!shared.request.is_drawn(mass)) return first_of(team, row, mass.peak);
     const Ticket& ticket = shared.request.ticket;
     Pool pool{{mass.peak, ticket.scale}};
     if (k < row.columns) {
-        const Entry floor = floor_of<Team::THREADS>(shared.selection, row, k);
+        const Entry floor = floor_of<Team::THREADS>(selection, row, k);
         pool.least_logit = value_of(floor);
         // A floor that takes all ties has the highest index.
         pool.end_of_ties = larger(index_of(floor), index_of(floor) + 1);
@@ -177,7 +182,7 @@ LF_DEVICE void in_passes(const Params& p, RowShared<Team>& shared, u32 row_numbe
         if (word != 0) mass.add(Mass::unpack(word), LOG2_E);
     }
     mass = wave_total(mass, LOG2_E);
-    const Entry token = token_of(team, shared, row, row_number, k, mass);
+    const Entry token = token_of(team, shared, shared.selection, row, row_number, k, mass);
     if (Team::segment() == 0 && lane_index() == 0) shared.request.write(p, mass, token);
 }
 
@@ -186,6 +191,33 @@ LF_DEVICE void passes(const Params& p) {
     LF_SHARED RowShared<Team<ROW_THREADS, 1>> shared;
     const u32 row = p.first_row + block_index(), k = candidates(p, row);
     if (k > MAX_LISTED) in_passes<T>(p, shared, row, k);
+}
+
+// A draw depends only on the candidates and the order of their columns, so a row of just those
+// gives the same one.
+template <class T>
+LF_DEVICE void sampled(const Params& p) {
+    using Block = Team<top_many::THREADS, 1>;
+    LF_SHARED top_many::Shared shared;
+    LF_SHARED DrawShared<Block> draw;
+    const u32 row = p.first_row + p.parts.row(), k = p.settings.top_k;
+    Mass mass;
+    if (!top_many::scan(shared, p.parts, p.logits.start<const T>(row), p.columns, k, LOG2_E, mass)) return;
+
+    // With their halves swapped, entries sort by column.
+    const auto swapped = [](Entry entry) { return entry << 32 | entry >> 32; };
+    Entry* chosen = shared.chosen.entries;
+    f32* logits = reinterpret_cast<f32*>(shared.chosen.by_bucket);
+    for (u32 at = thread_index(); at < k; at += Block::THREADS) chosen[at] = swapped(chosen[at]);
+    if (thread_index() == Block::THREADS - 1) draw.request.take(p, row);
+    block_sync();
+    sort_best_first<Block::THREADS>(chosen, k);
+    for (u32 at = thread_index(); at < k; at += Block::THREADS) logits[at] = value_of(swapped(chosen[at]));
+    block_sync();
+
+    Block team{draw.slots};
+    const Entry drawn = token_of(team, draw, shared.selection, Row<f32, 0>{logits, k}, row, k, mass);
+    if (thread_index() == 0) draw.request.write(p, mass, swapped(chosen[index_of(drawn)]));
 }
 
 #ifdef LF_CLUSTER
@@ -212,7 +244,7 @@ LF_DEVICE void baseline(const Params& p) {
 
     if (k > MAX_LISTED) {
         Block team{shared.slots};
-        const Entry token = token_of(team, shared, row, row_number, k, mass);
+        const Entry token = token_of(team, shared, shared.selection, row, row_number, k, mass);
         if (thread_index() == 0) shared.request.write(p, mass, token);
     } else {
         const auto entry_at = [logit](u32 column) { return entry(logit(column), column); };

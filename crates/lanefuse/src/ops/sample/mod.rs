@@ -129,6 +129,7 @@ impl Op for SampleOp {
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::STREAM,
         gpu::SPLIT,
+        gpu::SAMPLED,
         gpu::PASSES,
         gpu::CLUSTER,
         gpu::BASELINE,

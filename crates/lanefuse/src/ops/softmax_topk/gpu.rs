@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::layout::Rows;
 use crate::ops::common::gpu as common;
 use crate::ops::common::gpu::top_mass::{self, Parts, Split};
+use crate::ops::common::gpu::top_sampled;
 use crate::ops::common::order::Entry;
 use crate::tensor::ScratchSize;
 
@@ -18,11 +19,13 @@ const MAX_SORTED_IN_SHARED: usize = 2048;
 static SOURCE: Source = Source {
     name: "softmax_topk.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::ROWS, &common::SORT, &common::TOP_MASS],
+    includes: &[&common::ROWS, &common::SORT, &common::TOP_MANY],
 };
 
 static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::stream");
 static SPLIT_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::split");
+static SAMPLED_KERNELS: [Kernel; 3] =
+    top_sampled::kernel::<Params>(&SOURCE, "softmax_topk::sampled").for_each_float();
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "softmax_topk::baseline", BASELINE_THREADS).for_each_float();
 
@@ -35,6 +38,16 @@ pub(super) const SPLIT: Variant<Problem> =
         .synchronising()
         .accepting(|problem| split_of(problem).fits().and(has_small_k(problem)))
         .with_scratch(|problem, device| split_of(problem).scratch(device));
+
+pub(super) const SAMPLED: Variant<Problem> = Variant::gpu(
+    "sampled",
+    "Selects among what reaches a sample's floor; for a large k",
+    &SAMPLED_KERNELS,
+    sampled,
+)
+.synchronising()
+.accepting(|problem| top_sampled::accepts(problem.k))
+.with_scratch(|problem, _| split_of(problem).scratch_for_many());
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
@@ -112,6 +125,14 @@ unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
     let params = Params::new(problem, operands);
     // SAFETY: as for `stream`, and the scratch has room for this many blocks.
     unsafe { launcher.launch(kernel, problem.rows * params.parts.count as usize, &params) }
+}
+
+unsafe fn sampled(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let parts = split_of(problem).parts_for_many(operands);
+    let params = |first_row| Params { first_row, parts, ..Params::new(problem, operands) };
+    let kernel = Kernel::for_dtype(&SAMPLED_KERNELS, problem.dtype);
+    // SAFETY: as for `stream`. Rows that are shared fit one launch, and the scratch has their lists.
+    unsafe { launcher.launch_rows(kernel, problem.rows * parts.count as usize, params) }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

@@ -1,15 +1,17 @@
-// softmax_topk. Three kernels, which differ in how a row is shared out:
+// softmax_topk. Four kernels, which differ in how a row is shared out:
 //
 // - stream: a block reads a row once, summing its mass and keeping its best as it goes. Memory
 //   bandwidth bounds it, and for 16-bit logits also the one exponential that each costs.
 // - split: each of several blocks does the same for a part of a row, and the last to finish merges
 //   their results. Latency bounds it: a load, two rankings, and the hand-over between them.
+// - sampled: for a larger k. One block or several list the logits that reach a floor from a sample
+//   of the row, and the last selects among those and sorts. The sort bounds a large k.
 // - baseline: a block reads its row once for each digit of a radix selection. It takes any k.
 #pragma once
 
 #include "rows.cuh"
 #include "sort.cuh"
-#include "top_mass.cuh"
+#include "top_many.cuh"
 
 namespace lf::softmax_topk {
 
@@ -76,6 +78,17 @@ LF_DEVICE void split(const Params& p) {
         return;
     const Mass mass = top_mass::merge_parts(shared, p.parts, p.k, p.exponent_scale);
     write_row<THREADS>(p, p.parts.row(), shared.best, mass);
+}
+
+template <class T>
+LF_DEVICE void sampled(const Params& p) {
+    LF_SHARED top_many::Shared shared;
+    const u32 row = p.first_row + p.parts.row();
+    const T* logits = p.logits.start<const T>(row);
+    Mass mass;
+    if (!top_many::scan(shared, p.parts, logits, p.columns, p.k, p.exponent_scale, mass)) return;
+    sort_best_first<top_many::THREADS>(shared.chosen.entries, p.k);
+    write_row<top_many::THREADS>(p, row, shared.chosen.entries, mass);
 }
 
 template <class T>

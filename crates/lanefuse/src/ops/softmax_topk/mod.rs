@@ -79,6 +79,7 @@ impl Op for SoftmaxTopK {
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::STREAM,
         gpu::SPLIT,
+        gpu::SAMPLED,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

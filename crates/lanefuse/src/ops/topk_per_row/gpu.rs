@@ -6,30 +6,22 @@ use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu as common;
+use crate::ops::common::gpu::top_sampled::{self, MAX_SHARED_ROWS, resident_blocks};
 use crate::ops::common::order::Entry;
 use crate::tensor::ScratchSize;
 
 // These mirror the constants of the same names in the kernels.
-const THREADS: u32 = 512;
-const MAX_K: usize = 2048;
-const CAPACITY: usize = 5120;
 const CLUSTER_BLOCKS: usize = 8;
 const BASELINE_THREADS: u32 = 1024;
-
-const BLOCKS_PER_UNIT: u32 = 2;
-/// A shorter part would save less time than it adds to the hand-over.
-const MIN_PART_COLUMNS: usize = 8192;
-const MAX_PARTS: usize = 32;
-const MAX_SHARED_ROWS: usize = 128;
 
 static SOURCE: Source = Source {
     name: "topk_per_row.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::PER_ROW, &common::SORT, &common::TOP_SAMPLED],
+    includes: &[&common::PER_ROW, &common::SORT, &common::TOP_CHOSEN],
 };
 
 const fn sampling(function: &'static str) -> Kernel {
-    Kernel::new::<Params>(&SOURCE, function, THREADS).blocks_per_unit(BLOCKS_PER_UNIT)
+    top_sampled::kernel::<Params>(&SOURCE, function)
 }
 
 static BLOCK_KERNELS: [Kernel; 3] = sampling("topk_per_row::block").for_each_float();
@@ -53,10 +45,7 @@ pub(super) const SPLIT: Variant<Problem> =
     Variant::gpu("split", "Any number of blocks share a row; for few rows", &SPLIT_KERNELS, split)
         .synchronising()
         .accepting(has_few_rows)
-        .with_scratch(|problem, _| {
-            let rows = problem.rows.min(MAX_SHARED_ROWS);
-            ScratchSize { bytes: rows * CAPACITY * size_of::<Entry>(), counters: 2 * rows }
-        });
+        .with_scratch(|problem, _| top_sampled::scratch(problem.rows, 0));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
@@ -66,21 +55,15 @@ pub(super) const BASELINE: Variant<Problem> =
         });
 
 fn has_small_k(problem: &Problem) -> Result<(), &'static str> {
-    if problem.most_chosen() <= MAX_K { Ok(()) } else { Err("k of at most 2048") }
+    top_sampled::accepts(problem.most_chosen())
 }
 
 fn has_few_rows(problem: &Problem) -> Result<(), &'static str> {
     if problem.rows <= MAX_SHARED_ROWS { has_small_k(problem) } else { Err("at most 128 rows") }
 }
 
-fn resident_blocks(device: &DeviceInfo) -> usize {
-    device.units * BLOCKS_PER_UNIT as usize
-}
-
-/// How many blocks share a row: as many as can all run at once, and are each worth their hand-over.
 pub(super) fn parts(problem: &Problem, device: &DeviceInfo) -> usize {
-    let room = resident_blocks(device) / problem.rows.max(1);
-    room.min(problem.columns.div_ceil(MIN_PART_COLUMNS)).clamp(1, MAX_PARTS)
+    top_sampled::parts(problem.rows, problem.columns, device)
 }
 
 /// The columns that a split spares a block, which count for less beside a long sort.

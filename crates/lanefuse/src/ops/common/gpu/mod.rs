@@ -2,6 +2,7 @@
 
 mod divisor;
 pub(crate) mod top_mass;
+pub(crate) mod top_sampled;
 
 pub(crate) use divisor::Divisor;
 
@@ -44,6 +45,8 @@ headers! {
     SPAN = "span.cuh" [VECTORS];
     STRIPS = "strips.cuh" [VECTORS];
     TERMS = "terms.cuh" [DIVISOR, PACKS];
+    TOP_CHOSEN = "top_chosen.cuh" [TOP_SAMPLED];
+    TOP_MANY = "top_many.cuh" [TOP_CHOSEN, TOP_MASS];
     TOP_MASS = "top_mass.cuh" [MASS, TOP_STREAM];
     TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
     TOP_STREAM = "top_stream.cuh" [RANK, SPAN];

@@ -6,7 +6,7 @@
 namespace lf {
 
 // A bitonic network in which every exchange puts the greater entry first. Positions past the end
-// would then never move, so `count` need not be a power of two. Each step ends with a barrier.
+// would then never move, so `count` need not be a power of two. It ends with a barrier.
 template <u32 THREADS>
 LF_DEVICE void sort_best_first(Entry* entries, u32 count) {
     for (u32 sorted = 1; sorted < count; sorted *= 2) {
@@ -23,9 +23,16 @@ LF_DEVICE void sort_best_first(Entry* entries, u32 count) {
                     entries[high] = a;
                 }
             }
-            block_sync();
+            // Up to a distance of WAVE, each wave has the same entries from step to step.
+            const u32 next = distance > 1 ? distance / 2 : 2 * sorted;
+            if (larger(distance, next) > WAVE) {
+                block_sync();
+            } else {
+                wave_sync();
+            }
         }
     }
+    block_sync();
 }
 
 }  // namespace lf

@@ -1,5 +1,6 @@
 //! How kernels that are built on `top_mass.cuh` are launched.
 
+use super::top_sampled;
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::{Kernel, Params, Source};
 use crate::dispatch::Operands;
@@ -64,6 +65,21 @@ impl Split {
             count: self.count(operands.device) as u32,
             max_k: self.k as u32,
         }
+    }
+
+    /// The same two for a kernel that is built on `top_many.cuh`.
+    pub(crate) fn scratch_for_many(self) -> ScratchSize {
+        top_sampled::scratch(self.rows, MAX_PARTS)
+    }
+
+    pub(crate) fn parts_for_many(self, operands: &Operands) -> Parts {
+        let count = match self.rows {
+            0..=top_sampled::MAX_SHARED_ROWS => {
+                top_sampled::parts(self.rows, self.columns, operands.device)
+            }
+            _ => 1,
+        };
+        Parts { count: count as u32, ..self.parts(operands) }
     }
 }
 

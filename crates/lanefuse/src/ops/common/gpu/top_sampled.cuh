@@ -114,6 +114,20 @@ struct Tile {
         }
     }
 
+    template <class Observer>
+    LF_DEVICE void show_to(Observer& observer) const {
+        f32 largest = not_a_number();
+        LF_UNROLL
+        for (u32 load = 0; load < LOADS; ++load) {
+            if (load < count) largest = max_number(largest, vector_max<T>(vectors[load]));
+        }
+        observer.expect(largest);
+        LF_UNROLL
+        for (u32 load = 0; load < LOADS; ++load) {
+            if (load < count) observer.template see<T>(vectors[load]);
+        }
+    }
+
     // A bit for each element that reaches the floor. Ties that share its vector are let through
     // too, which leaves one comparison for each element.
     LF_DEVICE u32 reaching(Entry floor, u32 first_column) const {
@@ -149,22 +163,33 @@ struct Tile {
     }
 };
 
+// For a pass that nobody else takes an interest in.
+struct NoObserver {
+    LF_DEVICE void expect(f32) {}
+    LF_DEVICE void see(f32) {}
+    template <class T>
+    LF_DEVICE void see(const Bytes16&) {}
+};
+
 // Lists the entries of the span that reach the floor, and returns how many there are. The first
-// loads are under way while `find_floor` runs, which must have a barrier in it.
-template <u32 ELEMENTS, class T, class FindFloor>
-LF_DEVICE u32 list_span(List& list, const Span<T>& span, FindFloor find_floor) {
+// loads are under way while `find_floor` runs, which must have a barrier in it. Every element is
+// shown to its thread's `observer`.
+template <u32 ELEMENTS, class T, class FindFloor, class Observer = NoObserver>
+LF_DEVICE u32 list_span(List& list, const Span<T>& span, FindFloor find_floor, Observer&& observer = {}) {
     if (thread_index() == 0) list.count = 0;
     Tile<T, ELEMENTS> tile(span, 0);
     const bool has_loose = thread_index() < span.loose_count;
     const f32 loose = to_f32(has_loose ? span.load_loose(thread_index()) : T{});
     const Entry floor = find_floor();
 
+    if (has_loose) observer.expect(loose), observer.see(loose);
     if (const u32 column = span.loose_column(thread_index());
         has_loose && entry(loose, column) >= floor) {
         const u32 place = atomic_add(&list.count, 1u);
         if (place < CAPACITY) list.candidates[place] = {loose, column};
     }
     for (u32 start = tile.VECTORS;; start += tile.VECTORS) {
+        tile.show_to(observer);
         tile.sift(list, span, floor);
         if (start >= span.vector_count) break;
         tile = Tile<T, ELEMENTS>(span, start);
@@ -175,15 +200,15 @@ LF_DEVICE u32 list_span(List& list, const Span<T>& span, FindFloor find_floor) {
 
 // Lists the candidates in one of `parts` parts of a window that is longer than the list. All parts
 // sample the same columns, and so agree on the floor.
-template <u32 ELEMENTS, class T>
+template <u32 ELEMENTS, class T, class Observer = NoObserver>
 LF_DEVICE u32 list_part(List& list, Selection& selection, const Window<T>& window, u32 k, u32 part,
-                        u32 parts) {
+                        u32 parts, Observer&& observer = {}) {
     const Sample sample(window);
     const u32 width = round_up(divide_up(window.len(), parts), PER_VECTOR<T>);
     const u32 skipped = smaller(part * width, window.len()), begin = window.begin + skipped;
     const Span<T> span(window.row, begin, begin + smaller(width, window.len() - skipped));
     return list_span<ELEMENTS>(list, span,
-                               [&] { return sample.floor(selection, aim(k, window.len())); });
+                               [&] { return sample.floor(selection, aim(k, window.len())); }, observer);
 }
 
 // Lists all of a window that fits.
