@@ -10,6 +10,7 @@ use crate::ops::common::gpu as common;
 // As in the kernels.
 const THREADS: u32 = 128;
 const GROUP_COLUMNS: usize = 8;
+const DEPTH: usize = 4;
 
 static SOURCE: Source = Source {
     name: "embedding.cuh",
@@ -20,14 +21,21 @@ static SOURCE: Source = Source {
 static FALLBACK: [&[Kernel]; 1] = [&BASELINE_KERNEL];
 static VECTOR_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::vectors", THREADS).starting_early()];
+static FLOAT_KERNEL: [Kernel; 1] =
+    [Kernel::new::<Lookup>(&SOURCE, "embedding::floats", THREADS).starting_early()];
 static BASELINE_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::baseline", THREADS)];
 
 pub(super) const VECTORS: Variant<Problem> =
     Variant::gpu("vectors", "Eight columns a thread", &VECTOR_KERNEL, vectors)
-        .accepting(|problem| match problem.y.row_len() % GROUP_COLUMNS {
-            0 => Ok(()),
-            _ => Err("columns in multiples of 8"),
+        .accepting(has_whole_groups)
+        .borrowing(&FALLBACK);
+
+pub(super) const FLOATS: Variant<Problem> =
+    Variant::gpu("floats", "32 columns a thread; for many tokens", &FLOAT_KERNEL, floats)
+        .accepting(|problem| match problem.storage.format().has_blocks() {
+            true => Err("a table of floats"),
+            false => has_whole_groups(problem),
         })
         .borrowing(&FALLBACK);
 
@@ -39,16 +47,40 @@ unsafe impl gpu::Params for Lookup {
     const NAME: &'static str = "embedding::Params";
 }
 
+fn has_whole_groups(problem: &Problem) -> Result<(), &'static str> {
+    if problem.y.row_len().is_multiple_of(GROUP_COLUMNS) {
+        Ok(())
+    } else {
+        Err("columns in multiples of 8")
+    }
+}
+
 unsafe fn vectors(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
-    let (lookup, blocks) = (
-        Lookup::new(problem, operands),
-        (problem.y.len() / GROUP_COLUMNS).div_ceil(THREADS as usize),
-    );
+    // SAFETY: the caller's promises are passed on.
+    unsafe { in_groups(&VECTOR_KERNEL[0], 1, problem, operands, launcher) }
+}
+
+unsafe fn floats(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { in_groups(&FLOAT_KERNEL[0], DEPTH, problem, operands, launcher) }
+}
+
+/// Each of the kernel's threads takes `depth` groups.
+unsafe fn in_groups(
+    kernel: &'static Kernel,
+    depth: usize,
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let (lookup, per_token) =
+        (Lookup::new(problem, operands), problem.y.row_len().div_ceil(depth * GROUP_COLUMNS));
+    let blocks = (problem.y.row_count() * per_token).div_ceil(THREADS as usize);
     // SAFETY: the operands were validated, and the kernel holds indices to their tables.
     unsafe {
         match [lookup.y, lookup.float_weight, lookup.position_weight].iter().all(Floats::is_aligned)
         {
-            true => launcher.launch(&VECTOR_KERNEL[0], blocks, &lookup),
+            true => launcher.launch(kernel, blocks, &lookup),
             false => baseline(problem, operands, launcher),
         }
     }

@@ -7,7 +7,7 @@
 
 namespace lf::embedding {
 
-constexpr u32 THREADS = 128, GROUP = 8;
+constexpr u32 THREADS = 128, GROUP = 8, DEPTH = 4;
 
 // The twin of the host's Lookup.
 struct Params {
@@ -47,19 +47,18 @@ struct Token {
     }
 };
 
-// Calls `work(token, column)` for this thread's runs of WIDTH columns.
-template <u32 WIDTH, class Work>
-LF_DEVICE void for_each_run(const Params& p, Work work) {
-    const u32 per_token = p.columns / WIDTH;
+// Calls `work(token, run)` for this thread's runs of columns, of which a token has so many.
+template <class Work>
+LF_DEVICE void for_each_run(const Params& p, u32 per_token, Work work) {
     u64 run = u64(block_index()) * THREADS + thread_index();
     for (; run < u64(p.tokens) * per_token; run += u64(block_count()) * THREADS) {
         const u32 token = run >> 32 == 0 ? u32(run) / per_token : run / per_token;
-        work(Token(p, token), u32(run - u64(token) * per_token) * WIDTH);
+        work(Token(p, token), u32(run - u64(token) * per_token));
     }
 }
 
 LF_DEVICE void baseline(const Params& p) {
-    for_each_run<1>(p, [&](const Token& token, u32 column) {
+    for_each_run(p, p.columns, [&](const Token& token, u32 column) {
         const f32 weight = !token.is_known ? 0
                            : p.storage.has_blocks()
                                ? token.piece(p, column).weight(column % PIECE_WEIGHTS)
@@ -70,9 +69,16 @@ LF_DEVICE void baseline(const Params& p) {
     });
 }
 
+LF_DEVICE void write(const Params& p, const FloatRow& y, u32 column, f32 (&values)[GROUP], const f32 (&added)[GROUP]) {
+    LF_UNROLL
+    for (u32 at = 0; at < GROUP; ++at) values[at] = mul_add(values[at], p.scale, added[at]);
+    y.store_eight(column, values);
+}
+
 LF_DEVICE void vectors(const Params& p) {
     await_earlier_launches();
-    for_each_run<GROUP>(p, [&](const Token& token, u32 column) {
+    for_each_run(p, p.columns / GROUP, [&](const Token& token, u32 group) {
+        const u32 column = group * GROUP;
         const FloatRow of_id = p.float_weight.row_of_matrix(token.id),
                        of_place = p.position_weight.row_of_matrix(token.place);
         const Bytes16 place = token.has_place ? of_place.begin_eight(column) : Bytes16{};
@@ -86,9 +92,35 @@ LF_DEVICE void vectors(const Params& p) {
             of_id.end_eight(column, of_id.begin_eight(column), values);
         }
         if (token.has_place) of_place.end_eight(column, place, added);
-        LF_UNROLL
-        for (u32 at = 0; at < GROUP; ++at) values[at] = mul_add(values[at], p.scale, added[at]);
-        p.y.row(token.index).store_eight(column, values);
+        write(p, p.y.row(token.index), column, values, added);
+    });
+}
+
+// For a table of floats. A thread has several groups of its token in flight, which share the trip
+// for the id.
+LF_DEVICE void floats(const Params& p) {
+    const u32 groups = p.columns / GROUP, per_token = divide_up(groups, DEPTH);
+    await_earlier_launches();
+    for_each_run(p, per_token, [&](const Token& token, u32 first) {
+        const FloatRow of_id = p.float_weight.row_of_matrix(token.id),
+                       of_place = p.position_weight.row_of_matrix(token.place), y = p.y.row(token.index);
+        const auto for_each_group = [&](auto visit) {
+            LF_UNROLL
+            for (u32 at = 0; at < DEPTH; ++at) {
+                if (const u32 group = first + at * per_token; group < groups) visit(at, group * GROUP);
+            }
+        };
+        Bytes16 weights[DEPTH] = {}, places[DEPTH] = {};
+        for_each_group([&](u32 at, u32 column) {
+            if (token.is_known) weights[at] = of_id.begin_eight(column);
+            if (token.has_place) places[at] = of_place.begin_eight(column);
+        });
+        for_each_group([&](u32 at, u32 column) {
+            f32 values[GROUP] = {}, added[GROUP] = {};
+            if (token.is_known) of_id.end_eight(column, weights[at], values);
+            if (token.has_place) of_place.end_eight(column, places[at], added);
+            write(p, y, column, values, added);
+        });
     });
 }
 

@@ -84,8 +84,15 @@ impl Op for EmbeddingOp {
         ],
     };
 
-    const VARIANTS: &'static [Variant<Problem>] =
-        &[gpu::VECTORS, gpu::BASELINE, cpu::AVX512, cpu::AVX2, cpu::PORTABLE, cpu::BASELINE];
+    const VARIANTS: &'static [Variant<Problem>] = &[
+        gpu::VECTORS,
+        gpu::FLOATS,
+        gpu::BASELINE,
+        cpu::AVX512,
+        cpu::AVX2,
+        cpu::PORTABLE,
+        cpu::BASELINE,
+    ];
 
     const FEATURES: &'static [Feature<Problem>] = &[
         Feature::per_unit("elements_per_unit", |it| it.y.len()),

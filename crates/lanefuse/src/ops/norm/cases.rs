@@ -105,8 +105,10 @@ impl<const IS_CENTRED: bool> Checked for NormOp<IS_CENTRED> {
         ];
         cases.extend(Self::edges(&[1, 67, 1024, 136]));
 
-        let lengths =
-            [768, 7, 8, 776, 1023, 1032, 576, 4096, 4104, 2048, 8192, 8200, 5120, 100_003];
+        let lengths = [
+            768, 7, 8, 776, 1023, 1032, 576, 4096, 4104, 2048, 8192, 8200, 5120, 100_003, 16_384,
+            32_767,
+        ];
         let mut real: Vec<_> = Self::edges(&lengths).collect();
         real.push(Self::mixed(F32, &[3, 1 << 20]).case());
         real.push(Self::mixed(BF16, &[70_000, 16]).residual(true).case());

@@ -15,27 +15,37 @@ pub(super) static SOURCE: Source = Source {
 /// With a residual, the teams themselves ask for enough.
 const PREFETCHED_BYTES_PER_UNIT: usize = 24 << 10;
 
-const fn kernel(function: &'static str, threads: u32, blocks_per_unit: u32) -> Kernel {
-    Kernel::new::<Params>(&SOURCE, function, threads).blocks_per_unit(blocks_per_unit)
+const fn family(
+    function: &'static str,
+    arguments: &'static str,
+    threads: u32,
+    blocks_per_unit: u32,
+) -> [Kernel; 3] {
+    let kernel = Kernel::new::<Params>(&SOURCE, function, threads).arguments(arguments);
+    kernel.blocks_per_unit(blocks_per_unit).starting_early().for_each_float()
 }
 
 // The threads, the rows in a block and the limits on columns mirror the kernels' own.
-static SHORT_KERNELS: [Kernel; 3] =
-    kernel("norm::wave", 128, 8).arguments("24").starting_early().for_each_float();
-static WAVE_KERNELS: [Kernel; 3] =
-    kernel("norm::wave", 128, 6).arguments("32").starting_early().for_each_float();
-static BLOCK_KERNELS: [Kernel; 3] = kernel("norm::block", 128, 6).starting_early().for_each_float();
-static WIDE_KERNELS: [Kernel; 3] = kernel("norm::wide", 512, 1).starting_early().for_each_float();
-static BASELINE_KERNELS: [Kernel; 3] =
-    kernel("norm::baseline", 256, 1).starting_early().for_each_float();
+static SHORT_KERNELS: [Kernel; 3] = family("norm::wave", "24", 128, 8);
+static WAVE_KERNELS: [Kernel; 3] = family("norm::wave", "32", 128, 6);
+static BLOCK_KERNELS: [Kernel; 3] = family("norm::block", "128", 128, 6);
+static LONG_KERNELS: [Kernel; 3] = family("norm::block", "256", 256, 3);
+static VAST_KERNELS: [Kernel; 3] = family("norm::block", "512", 512, 1);
+static NARROW_KERNELS: [Kernel; 3] = family("norm::few", "128, 8", 128, 4);
+static WIDE_KERNELS: [Kernel; 3] = family("norm::few", "512, 16", 512, 1);
+static PASSES_KERNELS: [Kernel; 3] = family("norm::passes", "", 256, 4);
+static BASELINE_KERNELS: [Kernel; 3] = family("norm::baseline", "", 256, 1);
 
 macro_rules! in_registers {
     ($name:literal, $about:literal, $kernels:ident, rows: $rows:literal, most: $most:literal) => {
         // SAFETY: only the dispatcher launches a variant, on a problem that it accepts.
         Variant::gpu($name, $about, &$kernels, |problem, operands, launcher| unsafe {
-            launch(&$kernels, $rows, problem, operands, launcher)
+            match is_aligned(problem, operands) {
+                true => launch(&$kernels, $rows, problem, operands, launcher),
+                false => passes(problem, operands, launcher),
+            }
         })
-        .borrowing(const { &[&BASELINE_KERNELS] })
+        .borrowing(const { &[&PASSES_KERNELS] })
         .accepting(|it| match it.columns <= $most && it.columns.is_multiple_of(8) {
             true => Ok(()),
             false => Err(concat!("rows of a multiple of 8 elements, up to ", $most)),
@@ -49,11 +59,30 @@ pub(super) const WAVE: Variant<Problem> =
     in_registers!("wave", "32 lanes hold a row in registers", WAVE_KERNELS, rows: 4, most: 1024);
 pub(super) const BLOCK: Variant<Problem> =
     in_registers!("block", "128 threads hold a row", BLOCK_KERNELS, rows: 1, most: 4096);
+pub(super) const LONG: Variant<Problem> =
+    in_registers!("long", "256 threads hold a row", LONG_KERNELS, rows: 1, most: 8192);
+pub(super) const VAST: Variant<Problem> =
+    in_registers!("vast", "512 threads hold a row", VAST_KERNELS, rows: 1, most: 16384);
+pub(super) const NARROW: Variant<Problem> =
+    in_registers!("narrow", "128 threads; for a few rows", NARROW_KERNELS, rows: 1, most: 1024);
 pub(super) const WIDE: Variant<Problem> =
     in_registers!("wide", "512 threads; for a few rows", WIDE_KERNELS, rows: 1, most: 8192);
 
+/// Beyond these columns, a thread's plain sums would lose precision.
+const MOST_IN_PASSES: usize = 32_768;
+
+pub(super) const PASSES: Variant<Problem> = Variant::gpu(
+    "passes",
+    "A block takes a row of any alignment, in passes",
+    &PASSES_KERNELS,
+    passes,
+)
+.accepting(
+    |it| if it.columns <= MOST_IN_PASSES { Ok(()) } else { Err("rows of up to 32768 elements") },
+);
+
 pub(super) const BASELINE: Variant<Problem> =
-    Variant::gpu("baseline", "A block takes a row, in passes", &BASELINE_KERNELS, baseline);
+    Variant::gpu("baseline", "The same, an element at a time", &BASELINE_KERNELS, baseline);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -74,12 +103,23 @@ unsafe impl gpu::Params for Params {
     const NAME: &'static str = "norm::Params";
 }
 
+unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch(&PASSES_KERNELS, 1, problem, operands, launcher) }
+}
+
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     // SAFETY: the caller's promises are passed on.
     unsafe { launch(&BASELINE_KERNELS, 1, problem, operands, launcher) }
 }
 
-/// Rows that do not start at whole vectors get the baseline's kernel.
+/// Whether the rows start at whole vectors.
+fn is_aligned(problem: &Problem, operands: &Operands) -> bool {
+    let Tensors { x, residual, y, sum, weight, bias, .. } = Tensors::new(problem, operands);
+    [x, residual, y, sum].iter().all(|it| it.is_aligned(VECTOR_BYTES))
+        && (weight.address | bias.address).is_multiple_of(VECTOR_BYTES)
+}
+
 unsafe fn launch(
     family: &'static [Kernel],
     block_rows: usize,
@@ -88,11 +128,6 @@ unsafe fn launch(
     launcher: &Launcher<'_>,
 ) -> Result<()> {
     let tensors = Tensors::new(problem, operands);
-    let Tensors { x, residual, y, sum, weight, bias, .. } = &tensors;
-    let is_aligned = [x, residual, y, sum].iter().all(|it| it.is_aligned(VECTOR_BYTES))
-        && (weight.address | bias.address).is_multiple_of(VECTOR_BYTES);
-    let (family, block_rows) =
-        if is_aligned { (family, block_rows) } else { (&BASELINE_KERNELS[..], 1) };
     let row_bytes = problem.columns * problem.dtype.size();
     let rows_ahead = operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes;
     let params = |first_block| Params {

@@ -14,6 +14,14 @@ struct Parameter {
 
     LF_DEVICE bool is_f32() const { return element_bytes == sizeof(f32); }
 
+    // Calls `use` with a pointer of its type, unless there is no such tensor.
+    template <class T, class Use>
+    LF_DEVICE void with_elements(Use use) const {
+        if (address == nullptr) return;
+        if (is_f32()) return use(reinterpret_cast<const f32*>(LF_IN_GLOBAL(address)));
+        use(reinterpret_cast<const T*>(LF_IN_GLOBAL(address)));
+    }
+
     // Zero if there is no such tensor.
     template <class T>
     LF_DEVICE f32 at(u32 column) const {
@@ -99,10 +107,23 @@ struct Statistics {
     LF_DEVICE f32 normalize(f32 centred, f32 weight, f32 bias) const {
         return mul_add(mul_add(centred, rstd, -drift * rstd), weight, bias);
     }
+};
 
-    LF_DEVICE void store(const Params& p, u32 row) const {
-        if (p.rstd.is_present()) *p.rstd.start<f32>(row) = rstd;
-        if (p.mean.is_present()) *p.mean.start<f32>(row) = centre + drift;
+// Where a row's results go. The statistics may be absent.
+template <class T>
+struct Outputs {
+    T* y;
+    f32* rstd;
+    f32* mean;
+
+    static LF_DEVICE Outputs at(const Params& p, u32 row) {
+        return {p.y.start<T>(row), p.rstd.is_present() ? p.rstd.start<f32>(row) : nullptr,
+                p.mean.is_present() ? p.mean.start<f32>(row) : nullptr};
+    }
+
+    LF_DEVICE void store(const Statistics& statistics) const {
+        if (rstd != nullptr) *LF_IN_GLOBAL(rstd) = statistics.rstd;
+        if (mean != nullptr) *LF_IN_GLOBAL(mean) = statistics.centre + statistics.drift;
     }
 };
 
@@ -167,9 +188,11 @@ LF_DEVICE void row_in_registers(const Params& p) {
     // No team asks for the first rows ahead of time, so they come while the launch before ends.
     if (member == 0 && row < p.rows_ahead)
         prefetch_span(p.x.start<const T>(row), p.columns * sizeof(T));
+    // Where few rows wait for one trip to memory, the outputs' places are found meanwhile too.
+    const T* x_row = p.x.start<const T>(row);
+    const Outputs<T> outputs = EARLY ? Outputs<T>::at(p, row) : Outputs<T>{};
     await_earlier_launches();
     Piece<T> x[PIECES] = {};
-    const T* x_row = p.x.start<const T>(row);
     for_each_piece([&](u32 piece, u32 column) { x[piece] = Piece<T>::load(x_row + column); });
     // This keeps memory busy while a team computes and stores.
     if (member == 0 && p.rows_ahead > 0 && row + p.rows_ahead < p.rows)
@@ -210,7 +233,7 @@ LF_DEVICE void row_in_registers(const Params& p) {
         });
     });
 
-    T* y_row = p.y.start<T>(row);
+    T* y_row = EARLY ? outputs.y : p.y.start<T>(row);
     const auto finish = [&](bool is_weight_wide, bool is_bias_wide) {
         for_each_piece([&](u32 piece, u32 column) {
             if constexpr (!EARLY) {
@@ -233,7 +256,7 @@ LF_DEVICE void row_in_registers(const Params& p) {
     } else {
         finish(false, false);
     }
-    if (member == 0 && row == wanted) statistics.store(p, row);
+    if (member == 0 && row == wanted) (EARLY ? outputs : Outputs<T>::at(p, row)).store(statistics);
 }
 
 template <class T, u32 PER_THREAD>
@@ -241,14 +264,72 @@ LF_DEVICE void wave(const Params& p) {
     row_in_registers<T, /*THREADS=*/128, /*TEAM=*/32, PER_THREAD, /*EARLY=*/false>(p);
 }
 
-template <class T>
+template <class T, u32 THREADS>
 LF_DEVICE void block(const Params& p) {
-    row_in_registers<T, /*THREADS=*/128, /*TEAM=*/128, /*PER_THREAD=*/32, /*EARLY=*/false>(p);
+    row_in_registers<T, THREADS, /*TEAM=*/THREADS, /*PER_THREAD=*/32, /*EARLY=*/false>(p);
 }
 
+template <class T, u32 THREADS, u32 PER_THREAD>
+LF_DEVICE void few(const Params& p) {
+    row_in_registers<T, THREADS, /*TEAM=*/THREADS, PER_THREAD, /*EARLY=*/true>(p);
+}
+
+// For rows of any length and alignment. A block reads its row for each sum and once more for y,
+// the later times from the cache. Instructions bound it.
 template <class T>
-LF_DEVICE void wide(const Params& p) {
-    row_in_registers<T, /*THREADS=*/512, /*TEAM=*/512, /*PER_THREAD=*/16, /*EARLY=*/true>(p);
+LF_DEVICE void passes(const Params& p) {
+    constexpr u32 THREADS = 256, LOADS = 8;
+    const u32 row = p.first_row + block_index();
+    const T *x = p.x.start<const T>(row), *residual = p.residual.start<const T>(row);
+    await_earlier_launches();
+    const auto for_each_load = [&](u32 first, auto visit) {
+        LF_UNROLL
+        for (u32 load = 0; load < LOADS; ++load) {
+            if (first + load * THREADS < p.columns) visit(load, u64(first) + load * THREADS);
+        }
+    };
+    const auto for_each_batch = [&](auto visit) {
+        LF_NO_UNROLL
+        for (u32 first = thread_index(); first < p.columns; first += LOADS * THREADS) {
+            T values[LOADS] = {}, added[LOADS] = {};
+            for_each_load(first, [&](u32 load, u64 column) { values[load] = x[column]; });
+            if (p.residual.is_present()) {
+                for_each_load(first, [&](u32 load, u64 column) { added[load] = residual[column]; });
+                LF_UNROLL
+                for (u32 load = 0; load < LOADS; ++load)
+                    values[load] = from_f32<T>(to_f32(values[load]) + to_f32(added[load]));
+            }
+            visit(first, values);
+        }
+    };
+
+    Statistics statistics;
+    statistics.measure<PlainSum, THREADS>(p, [&](auto visit) {
+        for_each_batch([&](u32 first, const T (&values)[LOADS]) {
+            for_each_load(first, [&](u32 load, u64) {
+                f32 own = to_f32(values[load]);
+                visit(own);
+            });
+        });
+    });
+
+    const Outputs<T> outputs = Outputs<T>::at(p, row);
+    T* sum = p.sum.start<T>(row);
+    for_each_batch([&](u32 first, const T (&values)[LOADS]) {
+        f32 weights[LOADS] = {}, biases[LOADS] = {};
+        const auto load_all = [&](const Parameter& parameter, f32 (&to)[LOADS]) {
+            parameter.with_elements<T>([&](auto* from) {
+                for_each_load(first, [&](u32 load, u64 column) { to[load] = to_f32(from[column]); });
+            });
+        };
+        load_all(p.weight, weights), load_all(p.bias, biases);
+        for_each_load(first, [&](u32 load, u64 column) {
+            if (p.sum.is_present()) sum[column] = values[load];
+            const f32 centred = to_f32(values[load]) - statistics.centre;
+            outputs.y[column] = from_f32<T>(statistics.normalize(centred, weights[load], biases[load]));
+        });
+    });
+    if (thread_index() == 0) outputs.store(statistics);
 }
 
 // Kahan's sum would turn an infinite term into NaN. Two levels keep a long row's precision too.
@@ -284,14 +365,15 @@ LF_DEVICE void baseline(const Params& p) {
         }
     });
 
-    T *y = p.y.start<T>(row), *sum = p.sum.start<T>(row);
+    const Outputs<T> outputs = Outputs<T>::at(p, row);
+    T *y = outputs.y, *sum = p.sum.start<T>(row);
     for (u32 at = thread_index(); at < p.columns; at += THREADS) {
         const T own = value(at);
         if (p.sum.is_present()) sum[at] = own;
         const f32 centred = to_f32(own) - statistics.centre;
         y[at] = from_f32<T>(statistics.normalize(centred, p.weight.at<T>(at), p.bias.at<T>(at)));
     }
-    if (thread_index() == 0) statistics.store(p, row);
+    if (thread_index() == 0) outputs.store(statistics);
 }
 
 }  // namespace lf::norm
