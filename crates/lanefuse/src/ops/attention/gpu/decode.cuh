@@ -98,7 +98,7 @@ struct Task {
 // Each lane looks after the scores of one head, `own`, and holds head `i ^ own` at place i of its
 // arrays. Then a lane and its partner always want the same place of each other, and four dot
 // products are summed over a run with hardly more shuffles than one.
-template <class T, u32 D, u32 WAVES, u32 HEADS>
+template <class T, u32 D, u32 WAVES, u32 HEADS, bool IS_ALIGNED>
 struct Scan {
     static constexpr u32 WIDTH = PER_VECTOR<T>, LANES = D / WIDTH, RUNS = WAVE / LANES;
     // The keys that a run has in flight: as many as registers allow.
@@ -143,7 +143,7 @@ struct Scan {
             for (u32 step = 0; step < STEPS; ++step, from += RUNS * cache.token_step) {
                 pieces[step] = {};
                 if (has_columns && first + step * RUNS + run < end) {
-                    pieces[step] = {load_once_awaited(reinterpret_cast<const Bytes16*>(from))};
+                    pieces[step] = {IS_ALIGNED ? load_once_awaited(reinterpret_cast<const Bytes16*>(from)) : load_anywhere(from)};
                 }
             }
         };
@@ -155,7 +155,7 @@ struct Scan {
         LF_UNROLL
         for (u32 at = 0; at < HEADS; ++at) {
             const T* head = p.q.at<const T>(task.sequence, 0, task.first_head + (at ^ own));
-            if (has_columns && (at ^ own) < task.heads) q[at] = Piece<T>::load(head + column);
+            if (has_columns && (at ^ own) < task.heads) q[at] = IS_ALIGNED ? Piece<T>::load(head + column) : Piece<T>{load_anywhere(head + column)};
         }
         load(p.k, first, k);
         load(p.v, first, v);
@@ -233,9 +233,9 @@ struct DecodeShared {
     bool is_last;
 };
 
-template <class T, u32 D, u32 WAVES, u32 HEADS>
+template <class T, u32 D, u32 WAVES, u32 HEADS, bool IS_ALIGNED>
 LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, WAVES>& shared) {
-    using WaveScan = Scan<T, D, WAVES, HEADS>;
+    using WaveScan = Scan<T, D, WAVES, HEADS, IS_ALIGNED>;
     u32 part_len = task.length, parts = 1;
     if (task.length > WaveScan::MOST_UNSPLIT) {
         part_len = round_up(divide_up(task.length, task.most_parts), WaveScan::WAVE_KEYS);
@@ -285,7 +285,7 @@ LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, W
     });
 }
 
-template <class T, u32 D, u32 THREADS>
+template <class T, u32 D, u32 THREADS, bool IS_ALIGNED = true>
 LF_DEVICE void decode(const DecodeParams& p) {
     constexpr u32 WAVES = THREADS / WAVE;
     LF_SHARED DecodeShared<D, WAVES> shared;
@@ -302,16 +302,16 @@ LF_DEVICE void decode(const DecodeParams& p) {
     task.part = slot;
     task.most_parts = p.slots.value;
 
-    if (task.heads <= p.slots.value && task.length <= Scan<T, D, WAVES, 1>::MOST_UNSPLIT) {
+    if (task.heads <= p.slots.value && task.length <= Scan<T, D, WAVES, 1, IS_ALIGNED>::MOST_UNSPLIT) {
         if (slot >= task.heads) return;
         task.first_head += slot;
         task.heads = 1;
         task.part = 0;
     }
     if (task.heads == 1) {
-        attend<T, D, WAVES, 1>(p, task, shared);
+        attend<T, D, WAVES, 1, IS_ALIGNED>(p, task, shared);
     } else {
-        attend<T, D, WAVES, TILE_HEADS>(p, task, shared);
+        attend<T, D, WAVES, TILE_HEADS, IS_ALIGNED>(p, task, shared);
     }
 }
 

@@ -1,7 +1,7 @@
 //! How `attention_decode` is launched. The lengths are only on the device, so each tile of heads gets
 //! as many blocks as the GPU can hold at once, and the kernel decides which of them it needs.
 
-use super::{BASELINE_KERNELS, COMMON, LONG_HEAD, Params, baseline, has_regular_heads, kernel_for};
+use super::{COMMON, LONG_HEAD, Params, has_regular_heads, kernel_for};
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
@@ -40,6 +40,13 @@ static SHORT_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "64, 512");
 static LONG_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "128, 512");
 static SHORT_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "64, 128");
 static LONG_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "128, 128");
+/// For heads that do not start at whole vectors. Gathering those takes more registers.
+static MISALIGNED_KERNELS: [Kernel; 3] =
+    Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", NARROW_THREADS)
+        .blocks_per_unit(2)
+        .arguments("128, 128, false")
+        .starting_early()
+        .for_each_float();
 
 macro_rules! variant {
     ($name:literal, $about:literal, $short:ident, $long:ident) => {
@@ -47,7 +54,7 @@ macro_rules! variant {
         Variant::gpu($name, $about, &$long, |problem, operands, launcher| unsafe {
             launch(kernel_for(problem, [&$short, &$long]), problem, operands, launcher)
         })
-        .borrowing(const { &[&$short, &BASELINE_KERNELS] })
+        .borrowing(const { &[&$short, &MISALIGNED_KERNELS] })
         .accepting(accepts)
         .with_scratch(scratch)
         .synchronising()
@@ -105,11 +112,17 @@ unsafe fn launch(
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
+    let common = Params::new(problem, operands);
+    let kernel = if common.is_aligned() {
+        kernel
+    } else {
+        Kernel::for_dtype(&MISALIGNED_KERNELS, problem.dtype)
+    };
     let useful = (problem.keys / LEAST_PART_KEYS).clamp(TILE_HEADS, MAX_SLOTS);
     let slots =
         (resident_blocks(operands.device, kernel.threads) / tiles(problem)).clamp(1, useful);
     let params = DecodeParams {
-        common: Params::new(problem, operands),
+        common,
         partials: operands.scratch.address,
         counters: operands.scratch.counters,
         kv_divisor: Divisor::new(problem.kv_heads),
@@ -117,10 +130,5 @@ unsafe fn launch(
         slots: Divisor::new(slots),
     };
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
-    unsafe {
-        match params.common.is_aligned() {
-            true => launcher.launch(kernel, tiles(problem) * slots, &params),
-            false => baseline(problem, operands, launcher),
-        }
-    }
+    unsafe { launcher.launch(kernel, tiles(problem) * slots, &params) }
 }

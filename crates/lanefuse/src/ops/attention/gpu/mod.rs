@@ -39,7 +39,7 @@ pub(super) const TILES: Variant<Problem> = Variant::gpu(
     &LONG_TILE_KERNELS,
     tiles,
 )
-.borrowing(const { &[&SHORT_TILE_KERNELS, &BASELINE_KERNELS] })
+.borrowing(const { &[&SHORT_TILE_KERNELS] })
 .accepting(has_regular_heads);
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -92,7 +92,7 @@ impl Params {
         }
     }
 
-    /// Whether the inputs' heads start at whole vectors. If not, the baseline's kernel runs.
+    /// Whether the inputs' heads start at whole vectors.
     fn is_aligned(&self) -> bool {
         let Tensors { q, k, v, .. } = &self.tensors;
         [q, k, v].iter().all(|it| it.is_aligned(VECTOR_BYTES))
@@ -152,13 +152,8 @@ unsafe fn tiles(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
     let params = Params::new(problem, operands);
     let kernel = kernel_for(problem, [&SHORT_TILE_KERNELS, &LONG_TILE_KERNELS]);
     let blocks = problem.batch * problem.kv_heads * problem.group_rows().div_ceil(TILE_ROWS);
-    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
-    unsafe {
-        match params.is_aligned() {
-            true => launcher.launch(kernel, blocks, &params),
-            false => baseline(problem, operands, launcher),
-        }
-    }
+    // SAFETY: the operands are valid for the problem.
+    unsafe { launcher.launch(kernel, blocks, &params) }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

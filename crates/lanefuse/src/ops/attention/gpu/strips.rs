@@ -1,7 +1,9 @@
 //! How `attention` and its gradients are launched on the matrix units.
 
 use super::backward::{self, BackwardParams, KEY_KERNELS, QUERY_KERNELS};
-use super::{BASELINE_KERNELS, COMMON, Params, Pass, SHORT_HEAD, has_regular_heads};
+use super::{
+    COMMON, LONG_TILE_KERNELS, Params, Pass, SHORT_HEAD, SHORT_TILE_KERNELS, has_regular_heads,
+};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
@@ -61,7 +63,7 @@ pub(crate) const FORWARD: Variant<Problem> = Variant::gpu(
     FOR_OUT.as_flattened(),
     forward,
 )
-.borrowing(const { &[&BASELINE_KERNELS] })
+.borrowing(const { &[&SHORT_TILE_KERNELS, &LONG_TILE_KERNELS] })
 .accepting(suits_matrix_units);
 
 pub(crate) const BACKWARD: Variant<Problem> = Variant::gpu(
@@ -96,7 +98,7 @@ unsafe fn forward(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     unsafe {
         match params.is_aligned() && params.tensors.out.is_aligned(VECTOR_BYTES) {
             true => launcher.launch_rows(pass.kernel, pass.blocks, |it| pass.params(params, it)),
-            false => super::baseline(problem, operands, launcher),
+            false => super::tiles(problem, operands, launcher),
         }
     }
 }

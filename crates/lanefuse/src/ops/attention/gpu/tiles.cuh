@@ -36,7 +36,7 @@ LF_DEVICE void fill(const Params& p, Slab<ROWS>& slab, u32 first_column, u32 cou
     for (u32 turn = 0; turn < ROWS / AT_ONCE; ++turn) {
         const u32 row = first_row + turn * AT_ONCE;
         if (row < count && first_column + column < p.head_len) {
-            pieces[turn] = Piece<T>::load(head_at(row) + first_column + column);
+            pieces[turn] = {load_anywhere(head_at(row) + first_column + column)};
         }
     }
     // The loads are on their way while others finish with the slab.

@@ -12,6 +12,16 @@ LF_DEVICE bool is_vector_aligned(const void* address) {
     return reinterpret_cast<u64>(address) % sizeof(Bytes16) == 0;
 }
 
+// From any even address: in one access where it is aligned, and in eight where it is not.
+LF_DEVICE Bytes16 load_anywhere(const void* address) {
+    if (is_vector_aligned(address)) return load_whole(static_cast<const Bytes16*>(address));
+    const u16* halves = static_cast<const u16*>(address);
+    Bytes16 vector;
+    LF_UNROLL
+    for (u32 at = 0; at < 4; ++at) vector.words[at] = halves[2 * at] | halves[2 * at + 1] << 16;
+    return vector;
+}
+
 // For a vector to stay in registers, `at` must be known at compile time.
 template <class T>
 LF_DEVICE f32 element(const Bytes16& vector, u32 at) {
