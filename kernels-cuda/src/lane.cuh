@@ -43,6 +43,7 @@ using LaneMask = u32;
 }  // namespace lf
 
 #include "lane_block.cuh"
+#include "lane_bulk.cuh"
 #include "lane_cluster.cuh"
 #include "lane_math.cuh"
 #include "lane_matrix.cuh"

@@ -4,6 +4,7 @@
 pub const HEADERS: &[(&str, &str)] = &[
     ("lane.cuh", include_str!("lane.cuh")),
     ("lane_block.cuh", include_str!("lane_block.cuh")),
+    ("lane_bulk.cuh", include_str!("lane_bulk.cuh")),
     ("lane_cluster.cuh", include_str!("lane_cluster.cuh")),
     ("lane_math.cuh", include_str!("lane_math.cuh")),
     ("lane_matrix.cuh", include_str!("lane_matrix.cuh")),

@@ -55,8 +55,9 @@ pub struct Kernel {
     /// The oldest NVIDIA architecture that it compiles for, if it needs that vendor.
     capability: Option<u32>,
     pub(crate) starts_early: bool,
-    /// If it runs on the matrix units: the shared memory that it is given on NVIDIA GPUs.
-    room_bytes: Option<u32>,
+    is_on_matrix_units: bool,
+    /// The dynamic shared memory that it is given on NVIDIA GPUs.
+    room_bytes: u32,
 }
 
 impl Kernel {
@@ -78,7 +79,8 @@ impl Kernel {
             cluster: None,
             capability: None,
             starts_early: false,
-            room_bytes: None,
+            is_on_matrix_units: false,
+            room_bytes: 0,
         }
     }
 
@@ -90,6 +92,11 @@ impl Kernel {
     /// Makes each run of this many blocks a cluster. Launches must be of whole clusters.
     pub(crate) const fn in_clusters(self, blocks: u32) -> Self {
         Self { cluster: Some(blocks), capability: Some(90), ..self }
+    }
+
+    /// For a kernel that uses `lane_bulk.cuh`, with so much dynamic shared memory.
+    pub(crate) const fn copying_in_bulk(self, room_bytes: u32) -> Self {
+        Self { capability: Some(90), room_bytes, ..self }
     }
 
     /// For a kernel that uses `lane_matrix.cuh`.
@@ -106,14 +113,14 @@ impl Kernel {
     ) -> Self {
         const ALIGNMENT: u32 = 1024;
         let kernel = Self::new::<P>(source, function, 128).on_tensor_cores();
-        Self { room_bytes: Some(room_bytes + ALIGNMENT), ..kernel }
+        Self { is_on_matrix_units: true, room_bytes: room_bytes + ALIGNMENT, ..kernel }
     }
 
     /// A block's threads, and its dynamic shared memory.
     pub(crate) fn block_on(&self, kind: BackendKind) -> (u32, u32) {
-        match (self.room_bytes, kind) {
-            (Some(_), BackendKind::Hip) => (2 * self.threads, 0),
-            (bytes, _) => (self.threads, bytes.unwrap_or(0)),
+        match kind {
+            BackendKind::Hip if self.is_on_matrix_units => (2 * self.threads, 0),
+            _ => (self.threads, self.room_bytes),
         }
     }
 
@@ -128,13 +135,13 @@ impl Kernel {
         let capability = || arch.strip_prefix("sm_")?.parse().ok();
         self.capability.is_none()
             || capability() >= self.capability
-            || self.room_bytes.is_some()
+            || self.is_on_matrix_units
                 && WITH_MFMA.iter().any(|it| arch.split(':').next() == Some(it))
     }
 
     /// The GPUs that it [suits](Self::suits), for people.
     pub(crate) fn needs(&self) -> String {
-        let of_amd = if self.room_bytes.is_some() { ", or CDNA 2 or later" } else { "" };
+        let of_amd = if self.is_on_matrix_units { ", or CDNA 2 or later" } else { "" };
         self.capability
             .map_or("gpu".into(), |capability| format!("sm_{capability} or later{of_amd}"))
     }
@@ -196,8 +203,11 @@ impl Kernel {
     /// The C++ that defines the entry point.
     pub fn definition(&self) -> String {
         let Self { params, params_size, blocks_per_unit, .. } = self;
-        let threads =
-            self.room_bytes.map_or(self.threads.to_string(), |_| "lf::matrix::THREADS".into());
+        let threads = if self.is_on_matrix_units {
+            "lf::matrix::THREADS".into()
+        } else {
+            self.threads.to_string()
+        };
         let cluster = self.cluster.map(|blocks| format!(" LF_CLUSTER({blocks})"));
         format!(
             "#include \"{header}\"\n\

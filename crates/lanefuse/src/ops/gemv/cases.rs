@@ -32,9 +32,9 @@ impl Shape {
         self.extras.split(' ').any(|it| it == word)
     }
 
-    /// A GPU gives misaligned weights, x and norms to its baseline, so here they stay aligned.
+    /// A GPU gives misaligned weights and norms to its baseline, so here they stay aligned.
     fn raw(self) -> Case {
-        self.anywhere().aligning(&[X, WEIGHT, GATE, NORM_WEIGHT, NORM_BIAS])
+        self.anywhere().aligning(&[WEIGHT, GATE, NORM_WEIGHT, NORM_BIAS])
     }
 
     fn packed(self) -> Case {
@@ -277,8 +277,7 @@ impl Checked for GemvOp {
         let x_type = if device.level.is_some() { F32 } else { F16 };
         let floats = WeightFormat::of_floats(x_type).expect("it is a float");
         let plain = |format, sizes| dense(format, x_type, sizes, "").timed(true);
-        // Weights are placed once, by their owner. It is x that may be any view.
-        let mut cases = vec![plain(Q4K, [1, 4096, 4096]).aligning(&[])];
+        let mut cases = vec![plain(Q4K, [1, 4096, 4096])];
         // The other matrices of a layer of Llama 3 8B.
         cases.extend(
             [

@@ -221,6 +221,7 @@ impl Op for GemvOp {
 
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::SINGLE,
+        gpu::RING,
         gpu::NARROW,
         gpu::WIDE,
         gpu::SEVERAL,

@@ -218,6 +218,11 @@ struct Raw : Blocks<FORMAT> {
         return held;
     }
 
+    // The same from a row in shared memory, for the piece that is some whole blocks `further`.
+    static LF_DEVICE Held read(const u8* row, u32 piece, u32 further, u32) {
+        return fetch(row + further / Base::PIECES_PER_BLOCK * Base::BLOCK_BYTES, piece, 0);
+    }
+
     // Asks for some whole blocks' pieces.
     static LF_DEVICE void prefetch(const u8* row, u32 first, u32 count, u32) {
         const auto bytes = [](u32 pieces) {
@@ -273,8 +278,10 @@ struct Packed : Blocks<FORMAT> {
 
     // Calls `visit(offset in the row, words, bytes)` for the piece's part of each plane.
     template <class Visit>
-    static LF_DEVICE void for_each_field(Held& held, u32 piece, u32 pieces, Visit visit) {
-        const u32 scales = pieces * Base::CODE_BYTES, block = piece / Base::PIECES_PER_BLOCK;
+    static LF_DEVICE void for_each_field(Held& held, u32 near, u32 further, u32 pieces, Visit visit) {
+        const u32 scales = pieces * Base::CODE_BYTES, piece = near + further;
+        // Apart, so that a constant `further` costs no instruction.
+        const u32 block = near / Base::PIECES_PER_BLOCK + further / Base::PIECES_PER_BLOCK;
         visit(16 * piece, held.low, Constant<16>{});
         if constexpr (HIGH_BYTES > 0)
             visit(16 * pieces + HIGH_BYTES * piece, held.high, Constant<HIGH_BYTES>{});
@@ -288,7 +295,7 @@ struct Packed : Blocks<FORMAT> {
 
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32 pieces) {
         Held held = {};
-        for_each_field(held, piece, pieces, [&](u32 offset, u32* words, auto bytes) {
+        for_each_field(held, piece, 0, pieces, [&](u32 offset, u32* words, auto bytes) {
             if constexpr (decltype(bytes)::VALUE == 16) {
                 const Bytes16 got = load_once(reinterpret_cast<const Bytes16*>(row + offset));
                 LF_UNROLL
@@ -296,6 +303,15 @@ struct Packed : Blocks<FORMAT> {
             } else {
                 load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
             }
+        });
+        return held;
+    }
+
+    // The same from a row in shared memory, for the piece that is some whole blocks `further`.
+    static LF_DEVICE Held read(const u8* row, u32 piece, u32 further, u32 pieces) {
+        Held held = {};
+        for_each_field(held, piece, further, pieces, [&](u32 offset, u32* words, auto bytes) {
+            load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
         });
         return held;
     }
@@ -311,7 +327,7 @@ struct Packed : Blocks<FORMAT> {
     }
 
     static LF_DEVICE void store(u8* row, u32 piece, u32 pieces, Held held) {
-        for_each_field(held, piece, pieces, [&](u32 offset, const u32* words, auto bytes) {
+        for_each_field(held, piece, 0, pieces, [&](u32 offset, const u32* words, auto bytes) {
             // All pieces of a block have its scales, and would write the same bytes.
             LF_UNROLL
             for (u32 at = 0; at < decltype(bytes)::VALUE; ++at)

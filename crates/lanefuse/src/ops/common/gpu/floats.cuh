@@ -39,15 +39,17 @@ struct FloatRow {
         }
     }
 
-    // Eight elements, which start at a multiple of 16 bytes, are loaded in two steps. The first
-    // takes few registers, and brings the rest of an f32's into the nearest cache.
+    // Eight elements are loaded in two steps. The first takes few registers, and brings the rest of
+    // an f32's into the nearest cache.
+    template <bool IS_ALIGNED = true>
     LF_DEVICE Bytes16 begin_eight(u32 column) const {
-        return *reinterpret_cast<const Bytes16*>(at(column));
+        return IS_ALIGNED ? *reinterpret_cast<const Bytes16*>(at(column)) : load_anywhere(at(column));
     }
 
+    template <bool IS_ALIGNED = true>
     LF_DEVICE void end_eight(u32 column, const Bytes16& begun, f32 (&values)[8]) const {
         if (type == FloatType::F32) {
-            const Bytes16 rest = begin_eight(column + 4);
+            const Bytes16 rest = begin_eight<IS_ALIGNED>(column + 4);
             LF_UNROLL
             for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? begun : rest, at % 4);
         } else if (type == FloatType::F16) {

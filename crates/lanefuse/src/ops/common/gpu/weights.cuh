@@ -24,7 +24,7 @@ struct Storage {
 
     LF_DEVICE bool has_blocks() const { return format >= Q4_0; }
 
-    // These two are slow, but take any row.
+    // Slow, but takes any row.
     LF_DEVICE BlockPiece piece(const u8* row, u32 piece, u32 pieces) const {
         BlockPiece decoded = {};
         with_block_format(format, [&](auto known) {
@@ -35,12 +35,6 @@ struct Storage {
                                        piece);
         });
         return decoded;
-    }
-
-    LF_DEVICE f32 element(const u8* row, u32 column) const {
-        if (format == F32) return reinterpret_cast<const f32*>(row)[column];
-        const u16 bits = reinterpret_cast<const u16*>(row)[column];
-        return format == F16 ? to_f32(f16{bits}) : to_f32(bf16{bits});
     }
 };
 
@@ -61,6 +55,10 @@ struct Plain {
 
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32) {
         return load_once_awaited(reinterpret_cast<const Bytes16*>(row) + piece);
+    }
+
+    static LF_DEVICE Held read(const u8* row, u32 piece, u32 further, u32) {
+        return reinterpret_cast<const Bytes16*>(row)[piece + further];
     }
 
     static LF_DEVICE Values decode(const Held& held, u32) {

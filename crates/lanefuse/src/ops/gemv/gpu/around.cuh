@@ -113,8 +113,19 @@ LF_DEVICE f32 plain_product(const Call& call, const u8* weights, FloatRow row) {
                 sum += decoded.weight(at) * x(piece * PIECE_WEIGHTS + at);
         }
     } else {
-        for (u32 column = lane_index(); column < call.columns; column += WAVE) {
-            sum += call.storage.element(weights, column) * x(column);
+        // Weights come from far, so several are on their way at a time.
+        constexpr u32 LOADS = 8;
+        const FloatRow floats = {const_cast<u8*>(weights), FloatType(call.storage.format)};
+        for (u32 first = lane_index(); first < call.columns; first += LOADS * WAVE) {
+            u32 bits[LOADS];
+            LF_UNROLL
+            for (u32 at = 0; at < LOADS; ++at)
+                bits[at] = floats.load_bits(smaller(first + at * WAVE, call.columns - 1));
+            LF_UNROLL
+            for (u32 at = 0; at < LOADS; ++at) {
+                if (const u32 column = first + at * WAVE; column < call.columns)
+                    sum += widen(floats.type, bits[at]) * x(column);
+            }
         }
     }
     return wave_sum(sum);

@@ -1,6 +1,7 @@
 //! The kernels' specialisations, and which one a problem takes.
 
 use super::Params;
+use super::ring::{ROOM_BYTES, RingParams};
 use crate::backend::gpu::{Kernel, Source};
 use crate::layout::DType;
 use crate::ops::common::gpu as common;
@@ -8,7 +9,7 @@ use crate::ops::common::weights::WeightFormat;
 use crate::ops::gemv::Problem;
 
 // As in the kernels.
-const SINGLE_THREADS: u32 = 512;
+const SHARE_THREADS: u32 = 512;
 const SEVERAL_THREADS: u32 = 128;
 const NARROW_THREADS: u32 = 128;
 const WIDE_THREADS: u32 = 128;
@@ -26,7 +27,9 @@ sources! {
     AROUND = "around.cuh" [common::SCAN, STAGING];
     CALL = "call.cuh" [common::ACTIVATION, common::DIVISOR, common::PER_ROW, common::WEIGHTS];
     SEVERAL_SOURCE = "several.cuh" [STAGING];
-    SINGLE_SOURCE = "single.cuh" [STAGING];
+    RING_SOURCE = "ring.cuh" [SHARE];
+    SHARE = "share.cuh" [STAGING];
+    SINGLE_SOURCE = "single.cuh" [SHARE];
     STAGING = "staging.cuh" [CALL];
     TENSOR = "tensor.cuh" [CALL];
 }
@@ -54,17 +57,32 @@ const fn kernel(source: &'static Source, function: &'static str, threads: u32) -
     Kernel::new::<Params>(source, function, threads).starting_early()
 }
 
-pub(super) static SINGLE: [Kernel; 23] = family!(
-    kernel(&SINGLE_SOURCE, "gemv::single", SINGLE_THREADS),
-    [1, 1, 1],
-    "gemv::ByteForm",
-    [
-        "Plain<f32>, gemv::FloatForm<f32>",
-        "Plain<f16>, gemv::FloatForm<f32>",
-        "Plain<bf16>, gemv::FloatForm<f32>",
-        "Plain<f16>, gemv::FloatForm<f16>",
-        "Plain<bf16>, gemv::FloatForm<bf16>"
-    ]
+/// One for the kernels that stage x themselves, in the form that suits the weights.
+macro_rules! staging_family {
+    ($kernel:expr, $blocks:literal) => {
+        family!(
+            $kernel,
+            [$blocks; 3],
+            "gemv::ByteForm",
+            [
+                "Plain<f32>, gemv::FloatForm<f32>",
+                "Plain<f16>, gemv::FloatForm<f32>",
+                "Plain<bf16>, gemv::FloatForm<f32>",
+                "Plain<f16>, gemv::FloatForm<f16>",
+                "Plain<bf16>, gemv::FloatForm<bf16>"
+            ]
+        )
+    };
+}
+
+pub(super) static SINGLE: [Kernel; 23] =
+    staging_family!(kernel(&SINGLE_SOURCE, "gemv::single", SHARE_THREADS), 1);
+
+pub(super) static RING: [Kernel; 23] = staging_family!(
+    Kernel::new::<RingParams>(&RING_SOURCE, "gemv::ring", SHARE_THREADS)
+        .copying_in_bulk(ROOM_BYTES as u32)
+        .starting_early(),
+    2
 );
 
 pub(super) static SEVERAL: [Kernel; 21] = family!(
@@ -119,7 +137,7 @@ pub(super) fn member(family: &'static [Kernel], problem: &Problem) -> &'static K
 
 /// Leaves out the kernels for other formats.
 pub(in crate::ops::gemv) fn may_launch(problem: &Problem, kernel: &Kernel) -> bool {
-    let families: [&[Kernel]; 4] = [&SINGLE, &SEVERAL, &NARROW, &WIDE];
+    let families: [&[Kernel]; 5] = [&RING, &SINGLE, &SEVERAL, &NARROW, &WIDE];
     let family =
         families.into_iter().find(|it| it.as_ptr_range().contains(&std::ptr::from_ref(kernel)));
     family.is_none_or(|family| std::ptr::eq(member(family, problem), kernel))

@@ -1,12 +1,14 @@
 //! How the op is launched on a GPU of either vendor.
 //!
-//! A problem holds no addresses, so any variant may meet weights or an x that are not aligned as its loads
+//! A problem holds no addresses, so any variant may meet weights, or those of a norm, that are not aligned as its loads
 //! need. It then hands the call to the baseline.
 
 mod kernels;
+mod ring;
 
 pub(super) use kernels::may_launch;
 use kernels::member;
+pub(super) use ring::RING;
 
 use super::call::{Call, Workspace};
 use super::{Norm, Problem};
@@ -173,7 +175,7 @@ impl Form {
 
 fn is_aligned(call: &Call) -> bool {
     [call.weight, call.gate].iter().all(|matrix| matrix.is_aligned_for(call.storage))
-        && [call.x, call.norm_weight, call.norm_bias].iter().all(Floats::is_aligned)
+        && [call.norm_weight, call.norm_bias].iter().all(Floats::is_aligned)
 }
 
 fn accepts_columns(problem: &Problem) -> Result<(), &'static str> {
@@ -203,6 +205,28 @@ unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'
     }
 }
 
+/// The weights that a lane reads at a time.
+fn piece_columns(problem: &Problem) -> usize {
+    let format = problem.storage.format();
+    if format.has_blocks() { PIECE_WEIGHTS } else { VECTOR_BYTES / format.dtype().size() }
+}
+
+/// What x takes in a block that stages its own, where an element of y has so many slots.
+fn staged_bytes(problem: &Problem, terms: usize) -> usize {
+    let form = match problem.storage.format().has_blocks() {
+        true => Form::Bytes,
+        false if kernels::is_all_16_bit(problem) => Form::of(problem.x_type),
+        false => Form::F32,
+    };
+    form.row_bytes(problem.columns * if problem.x_is_per_slot { terms } else { 1 })
+}
+
+/// The blocks that share each of so many rows of y, if one has room for the sums of `most` pairs.
+fn parts_of_row(pairs: usize, most: usize, rows: usize, device: &DeviceInfo) -> usize {
+    // Whole rounds of blocks end together.
+    pairs.div_ceil(most).next_multiple_of((device.units / rows).max(1)).min(pairs)
+}
+
 /// How a block of `single` divides its shared memory, where an element of y has so many slots.
 struct Room {
     x_bytes: usize,
@@ -212,18 +236,10 @@ struct Room {
 
 impl Room {
     fn new(problem: &Problem, terms: usize) -> Self {
-        let format = problem.storage.format();
         // No kernel's stretches are shorter.
-        let (form, stretch) = match format.has_blocks() {
-            true => (Form::Bytes, 32 * PIECE_WEIGHTS),
-            false => {
-                let dtype =
-                    if kernels::is_all_16_bit(problem) { problem.x_type } else { DType::F32 };
-                (Form::of(dtype), 32 * 4 * VECTOR_BYTES / format.dtype().size())
-            }
-        };
-        let x_bytes =
-            form.row_bytes(problem.columns * if problem.x_is_per_slot { terms } else { 1 });
+        let depth = if problem.storage.format().has_blocks() { 1 } else { 4 };
+        let (x_bytes, stretch) =
+            (staged_bytes(problem, terms), 32 * depth * piece_columns(problem));
         let pair_bytes = terms * problem.columns.div_ceil(stretch) * ITEM_BYTES;
         Self { x_bytes, pairs: SHARED_BYTES.saturating_sub(x_bytes) / pair_bytes }
     }
@@ -255,9 +271,7 @@ unsafe fn launch_single(
     let terms = if problem.is_summed && params.sums == 0 { problem.slots_per_token } else { 1 };
     let pairs = if params.call.gate.is_present() { problem.rows } else { problem.rows.div_ceil(2) };
     let (runs, room) = (problem.slots() / terms, Room::new(problem, terms));
-    // A block has all of a multiprocessor's registers, so whole rounds of them end together.
-    let resident = (device.units / runs).max(1);
-    let parts = pairs.div_ceil(room.pairs).next_multiple_of(resident).min(pairs);
+    let parts = parts_of_row(pairs, room.pairs, runs, device);
     let params = Params { parts: Divisor::new(parts), staged_step: room.x_bytes, ..params };
     // SAFETY: the caller vouches for the rest, and no block has more items than it has room for.
     unsafe { params.launch(launcher, member(&kernels::SINGLE, problem), runs * parts) }
@@ -380,7 +394,8 @@ impl Tiling {
             (Call::new(problem, operands), self.form(problem), self.workspace(problem));
         let (tiles, at) =
             (problem.most_tiles(self.slots), |offset| operands.scratch.address + offset);
-        let is_ready = form == Form::of(problem.x_type) && problem.norm == Norm::None;
+        let is_ready =
+            form == Form::of(problem.x_type) && problem.norm == Norm::None && call.x.is_aligned();
         let as_it_is = call.x.rows.even_step().filter(|_| is_ready);
         let params = Params {
             staged: as_it_is.map_or(at(workspace.staged), |_| call.x.rows.address(0)),

@@ -125,7 +125,7 @@ LF_DEVICE f32 block_total(f32 own, f32 (&of_wave)[THREADS / WAVE]) {
 }
 
 // Stages the rows of some slots of a token as one, with the whole block. With a norm, there is only
-// one. x and the norm's tensors are aligned.
+// one. The norm's tensors are aligned, and x need not be.
 //
 // Every later step waits for this one, so loads leave before they are needed. But most registers
 // hold weights meanwhile.
@@ -141,10 +141,11 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         return FloatRow{x.at(column_of(group) - row * call.columns) + row * call.x_slot_step,
                         x.type};
     };
+    const auto begin_x = [&](u32 group) { return x_from(group).template begin_eight<false>(0); };
     const auto begin = [&](const FloatRow& vector, u32 group) {
         return vector.is_present() ? vector.begin_eight(column_of(group)) : Bytes16{};
     };
-    Bytes16 of_x = x_from(thread_index()).begin_eight(0), of_weight = begin(weight, thread_index()),
+    Bytes16 of_x = begin_x(thread_index()), of_weight = begin(weight, thread_index()),
             of_bias = begin(bias, thread_index());
 
     // The mean, and then the mean square about it. Values count from the first, so that a mean
@@ -156,7 +157,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         f32 sum = 0;
         LF_NO_UNROLL
         for (u32 group = thread_index(); group < groups; group += THREADS) {
-            x.end_eight(group * GROUP, group < THREADS ? of_x : begin(x, group), values);
+            x.end_eight<false>(group * GROUP, group < THREADS ? of_x : x.begin_eight<false>(group * GROUP), values);
             LF_UNROLL
             for (const f32 value : values) {
                 const f32 distance = value - origin - mean;
@@ -171,7 +172,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     LF_NO_UNROLL
     for (u32 group = thread_index(); group - lane_index() < groups; group += THREADS) {
         f32 terms[GROUP];
-        x_from(group).end_eight(0, of_x, values);
+        x_from(group).template end_eight<false>(0, of_x, values);
         if (weight.is_present()) {
             weight.end_eight(column_of(group), of_weight, terms);
             LF_UNROLL
@@ -184,7 +185,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
             for (u32 at = 0; at < GROUP; ++at) values[at] += terms[at];
         }
         if (const u32 next = group + THREADS; next - lane_index() < groups) {
-            of_x = x_from(next).begin_eight(0), of_weight = begin(weight, next),
+            of_x = begin_x(next), of_weight = begin(weight, next),
             of_bias = begin(bias, next);
         }
         Form::store(to, group, groups, values);
