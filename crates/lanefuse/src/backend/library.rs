@@ -1,6 +1,7 @@
 //! Finds and loads vendors' shared libraries. A missing library or symbol is a value, not a panic.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fmt};
 
 pub(crate) const PATH_VARIABLE: &str = "LANEFUSE_LIBRARY_PATH";
@@ -13,6 +14,13 @@ const USUAL_PREFIXES: [&str; 4] =
 /// Where NVIDIA's wheels put libraries, below `site-packages`.
 const WHEEL_FOLDERS: [&str; 4] =
     ["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cuda_nvrtc/lib", "nvidia/nccl/lib"];
+
+static OWN_PREFIX: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names the environment that the program runs in, as the first of those that may hold libraries.
+pub fn search_prefix_first(prefix: PathBuf) {
+    OWN_PREFIX.get_or_init(|| prefix);
+}
 
 /// A loaded library. It is never unloaded, so its functions are plain pointers.
 #[derive(Debug, Clone)]
@@ -95,7 +103,13 @@ fn installed_folders() -> impl Iterator<Item = PathBuf> {
         .filter_map(|bin| bin.parent().map(Path::to_path_buf))
         .chain(env::home_dir().map(|home| home.join(".local")))
         .collect::<Vec<_>>();
-    let prefixes = named.chain(USUAL_PREFIXES.map(PathBuf::from)).chain(on_path);
+    let prefixes = OWN_PREFIX
+        .get()
+        .cloned()
+        .into_iter()
+        .chain(named)
+        .chain(USUAL_PREFIXES.map(PathBuf::from))
+        .chain(on_path);
     prefixes.filter(|prefix| prefix.is_absolute()).flat_map(|prefix| {
         let lib = prefix.join("lib");
         let mut pythons: Vec<_> = (lib.read_dir().into_iter().flatten().flatten())

@@ -14,8 +14,8 @@ mod variant;
 pub(crate) use call::{run, run_all, run_into, run_required, run_with_optional};
 pub(crate) use feature::Feature;
 pub(crate) use inner::Inner;
-pub use plan::Plan;
-pub(crate) use plan::{plan, prepare};
+pub use plan::{Outline, Plan};
+pub(crate) use plan::{outline, plan, prepare};
 pub use spec::{Kind, OptionSpec, Role, Spec, TensorSpec, Value};
 pub(crate) use spec::{Options, flag_option, index_type_option};
 pub(crate) use validate::expect_if_asked;
@@ -28,7 +28,7 @@ use crate::layout::Layout;
 use crate::tensor::View;
 
 /// The most tensors that an op may declare.
-const MAX_TENSORS: usize = 16;
+pub const MAX_TENSORS: usize = 16;
 
 /// An op's whole declaration. The typed API, the command line and the checks all read this.
 pub(crate) trait Op: 'static {

@@ -1,7 +1,7 @@
 //! What an op would do, told from shapes alone.
 
 use super::choose::choose;
-use super::{Inputs, Op, Request, Role, validate};
+use super::{Inputs, MAX_TENSORS, Op, Request, Role, validate};
 use crate::backend::gpu::{self, Kernel};
 use crate::error::Result;
 use crate::layout::Layout;
@@ -54,6 +54,35 @@ impl Plan {
     }
 }
 
+/// What a caller must allocate: a plan without its words, cheap enough for each call.
+#[derive(Debug)]
+pub struct Outline {
+    /// By slot, for the outputs that the problem has.
+    pub outputs: [Option<Layout>; MAX_TENSORS],
+    /// As [`Plan::scratch_bytes`].
+    pub scratch_bytes: usize,
+}
+
+pub(crate) fn outline<O: Op>(
+    device: &Device,
+    request: Request<'_>,
+    inputs: &[Option<&Layout>],
+) -> Result<Outline> {
+    let inputs = Inputs::new(inputs.iter().copied());
+    let problem = validate::problem::<O>(request.options, &inputs)?;
+    let variant = choose::<O>(&problem, device.info(), request.variant)?.variant;
+    let mut outputs = [None; MAX_TENSORS];
+    for slot in output_slots::<O>(&problem) {
+        outputs[slot] = Some(O::output(&problem, &inputs, slot)?);
+    }
+    Ok(Outline { outputs, scratch_bytes: (variant.scratch)(&problem, device.info()).total() })
+}
+
+fn output_slots<O: Op>(problem: &O::Problem) -> impl Iterator<Item = usize> {
+    let slots = 0..O::SPEC.tensors.len();
+    slots.filter(|&slot| O::SPEC.tensors[slot].role == Role::Out && O::has_output(problem, slot))
+}
+
 pub(crate) fn plan<O: Op>(
     device: &Device,
     request: Request<'_>,
@@ -98,9 +127,8 @@ fn problem_and_plan<O: Op>(
     let problem = validate::problem::<O>(request.options, &inputs)?;
     let choice = choose::<O>(&problem, device.info(), request.variant)?;
     let (variant, reason) = (choice.variant, choice.to_string());
-    let outputs = (O::SPEC.tensors.iter().enumerate())
-        .filter(|&(slot, tensor)| tensor.role == Role::Out && O::has_output(&problem, slot))
-        .map(|(slot, tensor)| Ok((tensor.name, O::output(&problem, &inputs, slot)?)))
+    let outputs = output_slots::<O>(&problem)
+        .map(|slot| Ok((O::SPEC.tensors[slot].name, O::output(&problem, &inputs, slot)?)))
         .collect::<Result<_>>()?;
     let scratch = (variant.scratch)(&problem, device.info());
     Ok((problem, Plan { variant: variant.name, reason, outputs, scratch }))

@@ -48,6 +48,8 @@ pub struct TensorSpec {
     pub role: Role,
     /// It may be left out. An output that is left out is not computed.
     pub optional: bool,
+    /// An optional output that a caller who says nothing does not get.
+    pub is_on_request: bool,
     /// The types that it may have.
     pub types: &'static [DType],
     /// Its shape, for people: `[..., V]`.
@@ -65,7 +67,16 @@ impl TensorSpec {
         axes: &'static str,
         about: &'static str,
     ) -> Self {
-        Self { name, role: Role::In, optional: false, types, axes, about, replaces: &[] }
+        Self {
+            name,
+            role: Role::In,
+            optional: false,
+            is_on_request: false,
+            types,
+            axes,
+            about,
+            replaces: &[],
+        }
     }
 
     pub(crate) const fn output(
@@ -79,6 +90,10 @@ impl TensorSpec {
 
     pub(crate) const fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    pub(crate) const fn on_request(self) -> Self {
+        Self { is_on_request: true, ..self.optional() }
     }
 
     pub(crate) const fn replacing(self, replaces: &'static [usize]) -> Self {

@@ -7,7 +7,7 @@ use super::common::testing::{Case, Checked, HostTensor, Judge, Point};
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::Kernel;
 use crate::dispatch::selector::{self, Origin, Selector, Tree};
-use crate::dispatch::{self, Arg, Plan, Request, Spec, Value};
+use crate::dispatch::{self, Arg, Outline, Plan, Request, Spec, Value};
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::tensor::{Device, Tensor, View};
@@ -42,6 +42,14 @@ pub trait AnyOp: Sync {
         request: Request<'_>,
         inputs: &[Option<&Layout>],
     ) -> Result<Plan>;
+
+    /// The outputs and the scratch of that plan.
+    fn outline(
+        &self,
+        device: &Device,
+        request: Request<'_>,
+        inputs: &[Option<&Layout>],
+    ) -> Result<Outline>;
 
     /// As the typed `prepare`.
     fn prepare(
@@ -122,6 +130,15 @@ impl<O: Checked> AnyOp for Erased<O> {
         inputs: &[Option<&Layout>],
     ) -> Result<Plan> {
         dispatch::plan::<O>(device, request, inputs)
+    }
+
+    fn outline(
+        &self,
+        device: &Device,
+        request: Request<'_>,
+        inputs: &[Option<&Layout>],
+    ) -> Result<Outline> {
+        dispatch::outline::<O>(device, request, inputs)
     }
 
     fn prepare(

@@ -25,7 +25,7 @@ impl Op for AttentionOp {
             TensorSpec::input("v", DType::FLOATS, "[B, Tk, Hkv, D]", "The values"),
             TensorSpec::output("out", DType::FLOATS, "[B, Tq, H, D]", "The weighted values"),
             TensorSpec::output("lse", &[DType::F32], "[B, H, Tq]", "The scores' log-sum-exp")
-                .optional(),
+                .on_request(),
         ],
         options: &[
             SCALE_OPTION,

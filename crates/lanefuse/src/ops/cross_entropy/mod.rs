@@ -66,7 +66,7 @@ impl Op for CrossEntropyOp {
                 "[..., V]",
                 "(softmax - onehot) * grad_scale",
             )
-            .optional()
+            .on_request()
             .replacing(&[LOGITS]),
         ],
         options: &[

@@ -59,7 +59,7 @@ impl Op for GradNormOp {
             TensorSpec::output("norm", &[F32], "[]", "Of the gradients times inv_scale"),
             TensorSpec::output("factor", &[F32], "[]", "What unscales and clips the gradients"),
             TensorSpec::output("sum_squares", &[F32], "[3]", "norm^2 times 1, 2^-180 and 2^180")
-                .optional()
+                .on_request()
                 .replacing(&[PRIOR]),
         ],
         options: &[

@@ -29,7 +29,7 @@ impl Op for ForwardOp {
                 "[B, T/n, H]",
                 "h before each nth step",
             )
-            .optional(),
+            .on_request(),
         ],
         options: OPTIONS,
     };

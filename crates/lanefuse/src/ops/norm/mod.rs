@@ -45,8 +45,8 @@ const OUTPUTS: [TensorSpec; 4] = [
     TensorSpec::output("sum", DType::FLOATS, "[..., D]", "x + residual, if there is one")
         .optional()
         .replacing(&[X, RESIDUAL]),
-    TensorSpec::output("rstd", &[DType::F32], "[...]", "What each row is scaled by").optional(),
-    TensorSpec::output("mean", &[DType::F32], "[...]", "Each row's mean").optional(),
+    TensorSpec::output("rstd", &[DType::F32], "[...]", "What each row is scaled by").on_request(),
+    TensorSpec::output("mean", &[DType::F32], "[...]", "Each row's mean").on_request(),
 ];
 
 const OPTIONS: &[OptionSpec] = &[OptionSpec {

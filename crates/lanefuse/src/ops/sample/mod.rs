@@ -98,7 +98,7 @@ impl Op for SampleOp {
                 "0 if there was nothing to draw from",
             ),
             TensorSpec::output("logprob", &[DType::F32], "[...]", "At temperature 1, unfiltered")
-                .optional(),
+                .on_request(),
         ],
         options: &[
             option(
