@@ -42,6 +42,7 @@
 //! [`Device::capture`] records a [`Graph`], [`Device::with_scratch`] takes the caller's workspace, and
 //! [`Device::submit`] overlaps work on a second stream. Choices and compilations are `tracing` events.
 //! [`Launch`] connects the devices of several processes in a [`Communicator`].
+//! [`CustomKernel`] runs a kernel of your own.
 
 // Ops declare things that only the tools or a GPU backend read. A full build finds what none does.
 #![cfg_attr(
@@ -53,6 +54,7 @@
 compile_error!("lanefuse keeps device addresses in a usize, so it needs a 64-bit target");
 
 mod backend;
+mod custom;
 mod dispatch;
 mod error;
 #[cfg(feature = "internals")]
@@ -67,6 +69,7 @@ mod tools;
 
 pub use backend::BackendKind;
 pub use backend::collective::{Reduction, shard_range};
+pub use custom::{CustomKernel, KernelArg};
 pub use dispatch::Plan;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};

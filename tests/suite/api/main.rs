@@ -12,6 +12,7 @@ mod answers;
 mod attention;
 mod chunks;
 mod copy;
+mod custom;
 mod errors;
 mod foreign;
 mod gated_rmsnorm_quant;
@@ -66,6 +67,8 @@ const LISTS: &[(&[&str], Tests)] = &[
     (CPU, foreign::CPU_TESTS),
     (GPUS, foreign::GPU_TESTS),
     (CUDA, foreign::CUDA_TESTS),
+    (CPU, custom::CPU_TESTS),
+    (GPUS, custom::GPU_TESTS),
     (ALL, plans::TESTS),
     (ALL, scratch::TESTS),
     (ALL, graphs::TESTS),

@@ -5,6 +5,7 @@ use crate::layout::DType;
 
 /// The AMD processors for which `lane_strip.cuh` is written.
 const WITH_MFMA: [&str; 3] = ["gfx90a", "gfx942", "gfx950"];
+const CUSTOM_PARAMS: &str = "custom::Params";
 
 /// A kernel header, embedded in the library.
 #[derive(Debug)]
@@ -67,13 +68,36 @@ impl Kernel {
         function: &'static str,
         threads: u32,
     ) -> Self {
+        Self::taking((P::NAME, size_of::<P>()), source, function, threads)
+    }
+
+    /// A user's, whose argument is a struct of so many bytes that the source declares.
+    pub(crate) const fn custom(
+        source: &'static Source,
+        function: &'static str,
+        threads: u32,
+        bytes: usize,
+    ) -> Self {
+        Self::taking((CUSTOM_PARAMS, bytes), source, function, threads)
+    }
+
+    pub(crate) fn is_custom(&self) -> bool {
+        self.params == CUSTOM_PARAMS
+    }
+
+    const fn taking(
+        (params, params_size): (&'static str, usize),
+        source: &'static Source,
+        function: &'static str,
+        threads: u32,
+    ) -> Self {
         Self {
             source,
             function,
             dtype: None,
             arguments: "",
-            params: P::NAME,
-            params_size: size_of::<P>(),
+            params,
+            params_size,
             threads,
             blocks_per_unit: 1,
             cluster: None,

@@ -101,7 +101,7 @@ impl Loader {
     fn first_use(&self, kernel: &Kernel, driver: &dyn Modules) -> Result<RawFunction> {
         let entry = CString::new(kernel.entry_point()).expect("an entry point is an identifier");
         let unavailable = |obstacle: Obstacle| obstacle.into_error(&self.device);
-        if let Some(packed) = &self.packed {
+        if let Some(packed) = self.packed.as_ref().filter(|_| !kernel.is_custom()) {
             match (packed.function(kernel, &entry, driver), &self.compiler) {
                 (Ok(function), _) => return Ok(function),
                 (Err(trouble), Ok(_)) => packed.warned.call_once(|| warn_of(&trouble)),
