@@ -13,7 +13,10 @@ def main() -> None:
     pairs = {
         "add": (lambda: lanefuse.add(a, b), lambda: torch.add(a, b)),
         "add, out=": (lambda: lanefuse.add(a, b, out=out), lambda: torch.add(a, b, out=out)),
-        "rms_norm": (lambda: lanefuse.rms_norm(a, weight), lambda: functional.rms_norm(a, [64], weight)),
+        "rms_norm": (
+            lambda: lanefuse.rms_norm(a, weight),
+            lambda: functional.rms_norm(a, [64], weight),
+        ),
         "softmax_topk": (lambda: lanefuse.softmax_topk(a, k=8), lambda: a.softmax(-1).topk(8)),
     }
     print(f"{device_name()}\n{'us a call':14}{'lanefuse':>9}{'PyTorch':>9}")

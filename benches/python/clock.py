@@ -11,7 +11,9 @@ ROUNDS = 9
 
 
 def device_name() -> str:
-    name = torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} threads"
+    name = (
+        torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} threads"
+    )
     return f"{name}; PyTorch {torch.__version__}"
 
 

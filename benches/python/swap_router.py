@@ -15,7 +15,12 @@ from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
 import lanefuse
 from clock import DEVICE, device_name, microseconds
 
-SIZES = {"hidden_size": 512, "moe_intermediate_size": 64, "num_hidden_layers": 4, "vocab_size": 4096}
+SIZES = {
+    "hidden_size": 512,
+    "moe_intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "vocab_size": 4096,
+}
 ROUTING = {"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True}
 HEADS = {"num_attention_heads": 8, "num_key_value_heads": 2}
 
@@ -48,7 +53,9 @@ def main() -> None:
     print(f"greedy tokens are equal\n{'us':22}{'lanefuse':>10}{'original':>10}")
     for tokens, calls in [(1, 200), (4096, 10)]:
         hidden = torch.randn(tokens, SIZES["hidden_size"])
-        times = microseconds(calls, *(partial(it.model.layers[0].mlp.gate, hidden) for it in models))
+        times = microseconds(
+            calls, *(partial(it.model.layers[0].mlp.gate, hidden) for it in models)
+        )
         print(f"{f'router, {tokens} tokens':22}{times[0]:10.1f}{times[1]:10.1f}")
     times = microseconds(5, *(partial(it, prompt[:, :1]) for it in models))
     print(f"{'model, 1 token':22}{times[0]:10.1f}{times[1]:10.1f}")

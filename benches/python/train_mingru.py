@@ -54,13 +54,19 @@ def trainer(model: nn.ModuleList, is_ours: bool) -> Callable[[], Tensor]:
 
 def main() -> None:
     torch.manual_seed(0)
-    parts = nn.Embedding(BYTES, HIDDEN), lanefuse.torch.MinGRU(HIDDEN, LAYERS), nn.Linear(HIDDEN, BYTES)
+    parts = (
+        nn.Embedding(BYTES, HIDDEN),
+        lanefuse.torch.MinGRU(HIDDEN, LAYERS),
+        nn.Linear(HIDDEN, BYTES),
+    )
     model = nn.ModuleList(parts).to(DEVICE)
     trainers = [trainer(copy.deepcopy(model), is_ours) for is_ours in (True, False)]
     ours, plain = (torch.stack([step() for _ in range(STEPS)]) for step in trainers)
     difference = (ours - plain).abs().max()
     print(f"{device_name()}; f32, batch {BATCH}, length {LENGTH}, {LAYERS} layers of {HIDDEN}")
-    print(f"loss {ours[0]:.3f} to {ours[-1]:.3f} in {STEPS} steps, within {difference:.1e} of plain")
+    print(
+        f"loss {ours[0]:.3f} to {ours[-1]:.3f} in {STEPS} steps, within {difference:.1e} of plain"
+    )
     if not difference < 1e-3:
         raise SystemExit("the two runs disagree")
     times = [it / 1000 for it in microseconds(5, *trainers)]

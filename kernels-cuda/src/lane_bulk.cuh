@@ -15,14 +15,16 @@ class Arrival {
 public:
     // One thread calls this, and a barrier follows.
     LF_DEVICE void init() {
-        asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;"
-                     ::"r"(address()) : "memory");
+        asm volatile(
+            "mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(address())
+            : "memory");
     }
 
     // Begins a round whose copies have so many bytes, once the last round has arrived.
     LF_DEVICE void expect(u32 bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()),
-                     "r"(bytes) : "memory");
+                     "r"(bytes)
+                     : "memory");
     }
 
     // Copies whole, aligned vectors from global to shared memory. They are read once, so they are

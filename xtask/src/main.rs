@@ -4,6 +4,7 @@ mod build_all;
 mod checks;
 mod kernels;
 mod leaderboard;
+mod outside;
 mod setup;
 mod shell;
 mod sim;
@@ -30,6 +31,8 @@ enum Task {
     BuildAll(build_all::Options),
     /// Render docs/leaderboard.md and its chart from benches/results
     Leaderboard,
+    /// Run the main job outside the checkout: from git, from the crates and from the wheel
+    Outside(outside::Options),
     /// Run a command with the simulator as its HIP device
     Sim(sim::Options),
     #[command(hide = true)]
@@ -53,6 +56,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Check(options) => checks::run(&options)?,
         Task::BuildAll(options) => build_all::run(options)?,
         Task::Leaderboard => leaderboard::run()?,
+        Task::Outside(options) => outside::run(&options)?,
         Task::Sim(options) => return sim::run(&options),
         Task::HiprtcWorker(worker) => worker.run()?,
     }

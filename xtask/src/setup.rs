@@ -13,6 +13,14 @@ use crate::tools::{FOLDER_VARIABLE, Tools};
 const LINTERS: &[&str] = &["clang-format==23.1.5", "mypy==2.5.0", "ruff==0.17.8"];
 const NVRTC: &[&str] = &["nvidia-cuda-nvrtc==13.0.88"];
 const ROCM: &[&str] = &["hip-runtime-amd=6.3.3", "rocm-comgr=6.3.3"];
+const PYTORCH: &[&str] = &[
+    "python=3.13",
+    "pytorch-cpu=2.14.1",
+    "numpy=2.5.4",
+    "pytest=9.1.1",
+    "hypothesis=6.170.1",
+    "pip",
+];
 /// One for each of MPI's two binary interfaces.
 const MPI: [&str; 2] = ["mpich=5.0.2", "openmpi=5.0.11"];
 /// Debian keeps only the latest revision of a package, so its name is the pin.
@@ -34,6 +42,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     install_nvrtc(tools)?;
     install_qemu(tools)?;
     install_from_conda(&tools.rocm(), ROCM)?;
+    install_from_conda(&tools.pytorch(), PYTORCH)?;
     for (folder, package) in tools.mpi().iter().zip(MPI) {
         install_from_conda(folder, &[package])?;
     }

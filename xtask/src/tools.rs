@@ -32,6 +32,11 @@ impl Tools {
         self.folder.join("python")
     }
 
+    /// A Python with what the package's tests need.
+    pub fn pytorch(&self) -> PathBuf {
+        self.folder.join("pytorch")
+    }
+
     pub fn nvrtc(&self) -> PathBuf {
         self.folder.join("nvrtc")
     }

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from lanefuse.torch import MinGRU, cross_entropy, mingru
 
@@ -48,7 +48,9 @@ def test_mingru_gradients(device, loss):
     assert_near(got, exact, 1e-5)
     for used in [slice(0, 1), slice(1, 2), slice(0, 2)]:
         ours, theirs = (
-            torch.autograd.grad(sum(map(loss, it[used])), tensors, retain_graph=True, materialize_grads=True)
+            torch.autograd.grad(
+                sum(map(loss, it[used])), tensors, retain_graph=True, materialize_grads=True
+            )
             for it in (got, exact)
         )
         assert_near(ours, theirs, 1e-5)
@@ -101,7 +103,11 @@ def test_cross_entropy_gradients(device, reduction, loss):
 def test_cross_entropy_under_autocast_with_a_scaled_loss(device, dtype, is_compiled):
     head, x = torch.nn.Linear(16, 999).to(device), torch.randn(64, 16, device=device)
     targets = torch.randint(999, (64,), device=device)
-    ours = torch.compile(cross_entropy, backend="aot_eager", fullgraph=True) if is_compiled else cross_entropy
+    ours = (
+        torch.compile(cross_entropy, backend="aot_eager", fullgraph=True)
+        if is_compiled
+        else cross_entropy
+    )
     results = []
     for function in [ours, F.cross_entropy]:
         with torch.autocast(device, dtype):

@@ -28,7 +28,12 @@ def test_one_graph_serves_all_batches_and_lengths():
 
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(step, backend=counter, fullgraph=True, dynamic=True)
-    for graphs, (batch, steps, size) in [(1, (3, 40, 8)), (1, (5, 100, 8)), (1, (2, 33, 8)), (2, (3, 40, 9))]:
+    for graphs, (batch, steps, size) in [
+        (1, (3, 40, 8)),
+        (1, (5, 100, 8)),
+        (1, (2, 33, 8)),
+        (2, (3, 40, 9)),
+    ]:
         tensors = torch.randn(batch, steps, 3 * size), torch.randn(batch, steps, size)
         torch.testing.assert_close(compiled(*tensors), step(*tensors))
         assert counter.frame_count == graphs

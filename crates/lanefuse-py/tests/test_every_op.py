@@ -131,4 +131,6 @@ def test_compiled_whole(path, is_into, device):
 @pytest.mark.parametrize("op", OPS)
 def test_docstring_has_each_parameter(op):
     function = getattr(lanefuse, op)
-    assert all(f"\n    {it}: " in inspect.getdoc(function) for it in inspect.signature(function).parameters)
+    assert all(
+        f"\n    {it}: " in inspect.getdoc(function) for it in inspect.signature(function).parameters
+    )

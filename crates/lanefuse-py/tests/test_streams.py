@@ -55,5 +55,7 @@ def test_a_training_step_in_the_compilers_graphs():
     compiled = torch.compile(loss_of, mode="reduce-overhead", fullgraph=True)
     for _ in range(4):
         h = torch.randn_like(h)
-        ours, eager = (torch.autograd.grad(it(h), list(model.parameters())) for it in (compiled, loss_of))
+        ours, eager = (
+            torch.autograd.grad(it(h), list(model.parameters())) for it in (compiled, loss_of)
+        )
         torch.testing.assert_close(ours, eager)

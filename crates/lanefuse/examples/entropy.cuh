@@ -17,7 +17,8 @@ LF_DEVICE void entropy(const T* logits, f32* bits, u32 columns) {
     const T* row = logits + u64(block_index()) * columns;
 
     f32 peak = LOWEST;
-    for (u32 at = thread_index(); at < columns; at += THREADS) peak = max_number(peak, to_f32(row[at]));
+    for (u32 at = thread_index(); at < columns; at += THREADS)
+        peak = max_number(peak, to_f32(row[at]));
     peak = of_block<THREADS>(peak, LOWEST, [](f32 it) { return wave_max(it); });
 
     f32 mass = 0, moment = 0;

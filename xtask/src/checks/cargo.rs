@@ -28,6 +28,7 @@ pub fn lint_feature_sets() -> Result<()> {
         lint("lanefuse-cli", features)?;
     }
     lint("lanefuse", WITH_FOREIGN_CUDARC)?;
+    lint("lanefuse-py", "python")?;
     lint("lanefuse-cli", "nvtx")
 }
 

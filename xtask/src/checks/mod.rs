@@ -2,6 +2,7 @@
 
 mod amd_instructions;
 mod cargo;
+mod frameworks;
 mod machine_code;
 mod pack;
 mod public_api;
@@ -20,7 +21,7 @@ pub use cargo::build_feature_sets;
 pub struct Options {
     /// The checks to run [default: all]
     checks: Vec<Check>,
-    /// Rewrite the listing of the public API, rather than compare with it
+    /// Rewrite the listing of the public API and the Python stubs, rather than compare with them
     #[arg(long)]
     update: bool,
 }
@@ -29,7 +30,7 @@ pub struct Options {
 enum Check {
     /// rustfmt, clang-format and ruff's formatter would change nothing
     Format,
-    /// ruff and mypy accept the Python scripts
+    /// ruff and mypy accept the Python code
     Python,
     /// clippy has no warning for any target
     Clippy,
@@ -53,6 +54,10 @@ enum Check {
     Simulated,
     /// A kernel pack runs without a compiler, and a truncated one does not run
     Pack,
+    /// The Python package installs, its stubs are current, and its tests pass
+    Wheel,
+    /// The example for candle has no warning, and passes its tests
+    Candle,
     /// clippy has no warning for any feature set
     Features,
     /// The crates can be packaged
@@ -76,6 +81,8 @@ impl Check {
             Self::HipCode => machine_code::hip(),
             Self::Simulated => suites::on_simulator(),
             Self::Pack => pack::check(),
+            Self::Wheel => frameworks::wheel(options.update),
+            Self::Candle => frameworks::candle(),
             Self::Features => cargo::lint_feature_sets(),
             Self::Package => cargo::package(),
         }

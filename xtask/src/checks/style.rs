@@ -2,10 +2,12 @@
 
 use anyhow::{Result, ensure};
 
+use super::frameworks::CANDLE_MANIFEST;
 use crate::shell::{Run, command, root};
 
 pub fn format() -> Result<()> {
     command("cargo fmt --all --check").run()?;
+    command("cargo fmt --check --manifest-path").arg(CANDLE_MANIFEST).run()?;
     command("ruff format --check").run()?;
     command("clang-format --dry-run --Werror").args(kernel_sources()?).run()
 }

@@ -65,6 +65,9 @@ pub fn on_simulator() -> Result<()> {
     // Only the fixtures hold every FP8 code and boundary, which gfx942 converts in hardware.
     let fixtures = "cargo test --workspace --test cli fixtures";
     command(fixtures).envs(simulator.variables("gfx942", Order::Forward)?).run()?;
+    command("cargo run --quiet --example own_kernel")
+        .envs(simulator.variables("gfx942", Order::Forward)?)
+        .run()?;
     let mut ranks = command("cargo test --workspace --test ranks gpu");
     ranks.envs(simulator.variables("gfx942", Order::Forward)?);
     ranks.env(REQUIRE, "gpu,gpu-under-mpich").run()?;

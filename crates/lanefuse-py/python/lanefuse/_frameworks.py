@@ -15,20 +15,17 @@ def is_mutable(tensor: object) -> bool:
     return is_of("numpy", tensor) or is_of("cupy", tensor)
 
 
-def empty(like: Any, shape: tuple[int, ...], dtype: str) -> object | None:
+def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
     """A new tensor beside `like`, if its framework is known to let that be written."""
     if not is_mutable(like):
         return None
     if dtype == "bfloat16":
         raise TypeError("arrays of this kind share no bfloat16")
     dtype = "uint8" if dtype.startswith("float8") else dtype
-    made: object
     if is_of("numpy", like):
-        made = sys.modules["numpy"].empty(shape, dtype)
-    else:
-        with like.device:
-            made = sys.modules["cupy"].empty(shape, dtype)
-    return made
+        return sys.modules["numpy"].empty(shape, dtype)
+    with like.device:
+        return sys.modules["cupy"].empty(shape, dtype)
 
 
 def adopt(like: Any, array: Array) -> object:

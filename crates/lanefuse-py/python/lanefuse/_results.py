@@ -38,6 +38,8 @@ Outputs: TypeAlias = Tensor | Sequence[Tensor | None] | Mapping[str, Tensor | No
 
 def placed(op: str, names: Sequence[str], wanted: Sequence[bool], out: Any) -> tuple[object, ...]:
     """For each output, the tensor that `out` has for it, or else whether it is wanted."""
+    if hasattr(out, "__dlpack__"):
+        return (out, *wanted[1:])
     if isinstance(out, Result):
         out = {name: getattr(out, name) for name in out._fields}
     if isinstance(out, (tuple, list)):

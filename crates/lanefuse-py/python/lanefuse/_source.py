@@ -34,7 +34,7 @@ class Parameter(NamedTuple):
 def module(is_stub: bool) -> str:
     names = [*OPS, *(result_name(op) for op in OPS.values() if len(op.outputs) > 1)]
     parts = [HEADER.replace("from __future__ import annotations\n\n", "") if is_stub else HEADER]
-    parts.append(f"__all__ = {names}\n")
+    parts.append(f"__all__ = {sorted(names)}\n")
     for op in OPS.values():
         if len(op.outputs) > 1:
             parts.append(result_class(op, is_stub))
@@ -56,7 +56,9 @@ def result_class(op: Op, is_stub: bool) -> str:
     else:
         lines += [f"__slots__ = _fields = {tuple(names)}", f"def __init__(self, {listed(names)}):"]
         lines += [f"    self.{name} = {name}" for name in names]
-        lines.append(f"def __iter__(self): return iter(({listed(f'self.{it}' for it in required)}))")
+        lines.append(
+            f"def __iter__(self): return iter(({listed(f'self.{it}' for it in required)}))"
+        )
     return f"class {result_name(op)}(Result, Generic[_T]):\n{indented(lines)}"
 
 
@@ -72,8 +74,8 @@ def body(op: Op) -> Iterator[str]:
     """The locals start with an underscore, since the parameters may have any other name."""
     wanted = (f"True if {it.name} else False" if op.has_switch(it) else "True" for it in op.outputs)
     yield f"_outputs = ({listed(wanted)})"
-    yield "if out is not None:"
-    yield f"    _outputs = _placed({op.name!r}, {tuple(it.name for it in op.outputs)}, _outputs, out)"
+    names = tuple(it.name for it in op.outputs)
+    yield f"if out is not None: _outputs = _placed({op.name!r}, {names}, _outputs, out)"
     inputs, options = listed(it.name for it in op.inputs), listed(it.name for it in op.options)
     call = f"_run_{op.name}(({inputs}), ({options}), _outputs, workspace, variant)"
     yield f"return {result_name(op)}(*{call})" if len(op.outputs) > 1 else f"return {call}[0]"
@@ -108,21 +110,30 @@ def of_option(option: Option, twin: TensorSpec | None) -> Parameter:
     annotation = f"Literal{list(option.choices)}" if option.choices else option.kind
     about = f"{option.about}."
     if twin:
-        annotation, about = f"{annotation} | Tensor", f"{about} Or {' or '.join(twin.types)} {twin.axes}."
+        annotation, about = (
+            f"{annotation} | Tensor",
+            f"{about} Or {' or '.join(twin.types)} {twin.axes}.",
+        )
     if option.default is None and not option.is_required:
         annotation += " | None"
-    return Parameter(option.name, annotation, "" if option.is_required else repr(option.default), about)
+    return Parameter(
+        option.name, annotation, "" if option.is_required else repr(option.default), about
+    )
 
 
 def about_tensor(tensor: TensorSpec) -> str:
-    in_place = f" It may be written over `{'` or `'.join(tensor.replaces)}`." * bool(tensor.replaces)
+    in_place = f" It may be written over `{'` or `'.join(tensor.replaces)}`." * bool(
+        tensor.replaces
+    )
     return f"{' or '.join(tensor.types)} {tensor.axes}. {tensor.about}.{in_place}"
 
 
 def docstring(op: Op, parameters: Iterable[Parameter]) -> Iterator[str]:
     def entry(name: str, about: str) -> list[str]:
         text, indent = f"{name}: {about}", " " * 4
-        return textwrap.wrap(text, DOCSTRING_COLUMNS, initial_indent=indent, subsequent_indent=2 * indent)
+        return textwrap.wrap(
+            text, DOCSTRING_COLUMNS, initial_indent=indent, subsequent_indent=2 * indent
+        )
 
     yield from [f'"""{op.about}.', "", "Args:"]
     for parameter in parameters:

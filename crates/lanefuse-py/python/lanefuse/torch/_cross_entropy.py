@@ -14,10 +14,14 @@ class RowLosses(torch.autograd.Function):
     gradient that forward had written, and rounds only once."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor, ignore_index: int, classes: int | None) -> Tensor:
+    def forward(
+        ctx: Any, logits: Tensor, targets: Tensor, ignore_index: int, classes: int | None
+    ) -> Tensor:
         ctx.save_for_backward(logits, targets)
         ctx.ignore_index, ctx.classes = ignore_index, classes
-        return lanefuse.cross_entropy(logits, targets, ignore_index=ignore_index, classes=classes).loss
+        return lanefuse.cross_entropy(
+            logits, targets, ignore_index=ignore_index, classes=classes
+        ).loss
 
     @staticmethod
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, None, None, None]:
@@ -51,7 +55,9 @@ def cross_entropy(
         classes: The columns from here on are padding.
     """
     if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"cross_entropy: `reduction`: expected mean, sum or none, got {reduction!r}")
+        raise ValueError(
+            f"cross_entropy: `reduction`: expected mean, sum or none, got {reduction!r}"
+        )
     logits, targets = with_contiguous_rows(logits), with_contiguous_rows(targets)
     losses = RowLosses.apply(logits, targets, ignore_index, classes)
     if reduction == "mean":

@@ -59,7 +59,9 @@ def mingru(
     if torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors):
         y, final_state = Recurrence.apply(*tensors)
     else:
-        y, final_state = lanefuse.mingru(tensors[0], x=tensors[1], state=tensors[2], resets=tensors[3])
+        y, final_state = lanefuse.mingru(
+            tensors[0], x=tensors[1], state=tensors[2], resets=tensors[3]
+        )
     return y, final_state
 
 
@@ -73,7 +75,9 @@ class MinGRU(nn.Module):
         linears = (nn.Linear(hidden_size, 3 * hidden_size, bias=False) for _ in range(num_layers))
         self.layers = nn.ModuleList(linears)
 
-    def initial_state(self, batch_size: int, device: torch.device | str | None = None) -> tuple[Tensor]:
+    def initial_state(
+        self, batch_size: int, device: torch.device | str | None = None
+    ) -> tuple[Tensor]:
         """Zeros, f32 [layers, B, H]. By default they are on the parameters' device."""
         device = self.layers[0].weight.device if device is None else device
         shape = (self.num_layers, batch_size, self.hidden_size)

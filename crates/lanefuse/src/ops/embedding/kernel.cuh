@@ -69,7 +69,8 @@ LF_DEVICE void baseline(const Params& p) {
     });
 }
 
-LF_DEVICE void write(const Params& p, const FloatRow& y, u32 column, f32 (&values)[GROUP], const f32 (&added)[GROUP]) {
+LF_DEVICE void write(const Params& p, const FloatRow& y, u32 column, f32 (&values)[GROUP],
+                     const f32 (&added)[GROUP]) {
     LF_UNROLL
     for (u32 at = 0; at < GROUP; ++at) values[at] = mul_add(values[at], p.scale, added[at]);
     y.store_eight(column, values);
@@ -103,11 +104,13 @@ LF_DEVICE void floats(const Params& p) {
     await_earlier_launches();
     for_each_run(p, per_token, [&](const Token& token, u32 first) {
         const FloatRow of_id = p.float_weight.row_of_matrix(token.id),
-                       of_place = p.position_weight.row_of_matrix(token.place), y = p.y.row(token.index);
+                       of_place = p.position_weight.row_of_matrix(token.place),
+                       y = p.y.row(token.index);
         const auto for_each_group = [&](auto visit) {
             LF_UNROLL
             for (u32 at = 0; at < DEPTH; ++at) {
-                if (const u32 group = first + at * per_token; group < groups) visit(at, group * GROUP);
+                if (const u32 group = first + at * per_token; group < groups)
+                    visit(at, group * GROUP);
             }
         };
         Bytes16 weights[DEPTH] = {}, places[DEPTH] = {};

@@ -305,7 +305,7 @@ LF_DEVICE void passes(const Params& p) {
 
     Statistics statistics;
     statistics.measure<PlainSum, THREADS>(p, [&](auto visit) {
-        for_each_batch([&](u32 first, const T (&values)[LOADS]) {
+        for_each_batch([&](u32 first, const T(&values)[LOADS]) {
             for_each_load(first, [&](u32 load, u64) {
                 f32 own = to_f32(values[load]);
                 visit(own);
@@ -315,18 +315,20 @@ LF_DEVICE void passes(const Params& p) {
 
     const Outputs<T> outputs = Outputs<T>::at(p, row);
     T* sum = p.sum.start<T>(row);
-    for_each_batch([&](u32 first, const T (&values)[LOADS]) {
+    for_each_batch([&](u32 first, const T(&values)[LOADS]) {
         f32 weights[LOADS] = {}, biases[LOADS] = {};
-        const auto load_all = [&](const Parameter& parameter, f32 (&to)[LOADS]) {
+        const auto load_all = [&](const Parameter& parameter, f32(&to)[LOADS]) {
             parameter.with_elements<T>([&](auto* from) {
-                for_each_load(first, [&](u32 load, u64 column) { to[load] = to_f32(from[column]); });
+                for_each_load(first,
+                              [&](u32 load, u64 column) { to[load] = to_f32(from[column]); });
             });
         };
         load_all(p.weight, weights), load_all(p.bias, biases);
         for_each_load(first, [&](u32 load, u64 column) {
             if (p.sum.is_present()) sum[column] = values[load];
             const f32 centred = to_f32(values[load]) - statistics.centre;
-            outputs.y[column] = from_f32<T>(statistics.normalize(centred, weights[load], biases[load]));
+            outputs.y[column] =
+                from_f32<T>(statistics.normalize(centred, weights[load], biases[load]));
         });
     });
     if (thread_index() == 0) outputs.store(statistics);

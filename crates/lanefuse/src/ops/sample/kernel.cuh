@@ -147,8 +147,8 @@ LF_DEVICE Entry first_of(Team& team, const Row& row, f32 peak) {
 }
 
 template <class Team, class Row>
-LF_DEVICE Entry token_of(Team& team, DrawShared<Team>& shared, Selection& selection, const Row& row, u32 row_number, u32 k,
-                         Mass mass) {
+LF_DEVICE Entry token_of(Team& team, DrawShared<Team>& shared, Selection& selection, const Row& row,
+                         u32 row_number, u32 k, Mass mass) {
     if (!shared.request.is_drawn(mass)) return first_of(team, row, mass.peak);
     const Ticket& ticket = shared.request.ticket;
     Pool pool{{mass.peak, ticket.scale}};
@@ -202,7 +202,8 @@ LF_DEVICE void sampled(const Params& p) {
     LF_SHARED DrawShared<Block> draw;
     const u32 row = p.first_row + p.parts.row(), k = p.settings.top_k;
     Mass mass;
-    if (!top_many::scan(shared, p.parts, p.logits.start<const T>(row), p.columns, k, LOG2_E, mass)) return;
+    if (!top_many::scan(shared, p.parts, p.logits.start<const T>(row), p.columns, k, LOG2_E, mass))
+        return;
 
     // With their halves swapped, entries sort by column.
     const auto swapped = [](Entry entry) { return entry << 32 | entry >> 32; };
@@ -212,11 +213,13 @@ LF_DEVICE void sampled(const Params& p) {
     if (thread_index() == Block::THREADS - 1) draw.request.take(p, row);
     block_sync();
     sort_best_first<Block::THREADS>(chosen, k);
-    for (u32 at = thread_index(); at < k; at += Block::THREADS) logits[at] = value_of(swapped(chosen[at]));
+    for (u32 at = thread_index(); at < k; at += Block::THREADS)
+        logits[at] = value_of(swapped(chosen[at]));
     block_sync();
 
     Block team{draw.slots};
-    const Entry drawn = token_of(team, draw, shared.selection, Row<f32, 0>{logits, k}, row, k, mass);
+    const Entry drawn =
+        token_of(team, draw, shared.selection, Row<f32, 0>{logits, k}, row, k, mass);
     if (thread_index() == 0) draw.request.write(p, mass, swapped(chosen[index_of(drawn)]));
 }
 

@@ -143,7 +143,9 @@ struct Scan {
             for (u32 step = 0; step < STEPS; ++step, from += RUNS * cache.token_step) {
                 pieces[step] = {};
                 if (has_columns && first + step * RUNS + run < end) {
-                    pieces[step] = {IS_ALIGNED ? load_once_awaited(reinterpret_cast<const Bytes16*>(from)) : load_anywhere(from)};
+                    pieces[step] = {IS_ALIGNED
+                                        ? load_once_awaited(reinterpret_cast<const Bytes16*>(from))
+                                        : load_anywhere(from)};
                 }
             }
         };
@@ -155,7 +157,9 @@ struct Scan {
         LF_UNROLL
         for (u32 at = 0; at < HEADS; ++at) {
             const T* head = p.q.at<const T>(task.sequence, 0, task.first_head + (at ^ own));
-            if (has_columns && (at ^ own) < task.heads) q[at] = IS_ALIGNED ? Piece<T>::load(head + column) : Piece<T>{load_anywhere(head + column)};
+            if (has_columns && (at ^ own) < task.heads)
+                q[at] = IS_ALIGNED ? Piece<T>::load(head + column)
+                                   : Piece<T>{load_anywhere(head + column)};
         }
         load(p.k, first, k);
         load(p.v, first, v);
@@ -302,7 +306,8 @@ LF_DEVICE void decode(const DecodeParams& p) {
     task.part = slot;
     task.most_parts = p.slots.value;
 
-    if (task.heads <= p.slots.value && task.length <= Scan<T, D, WAVES, 1, IS_ALIGNED>::MOST_UNSPLIT) {
+    if (task.heads <= p.slots.value &&
+        task.length <= Scan<T, D, WAVES, 1, IS_ALIGNED>::MOST_UNSPLIT) {
         if (slot >= task.heads) return;
         task.first_head += slot;
         task.heads = 1;

@@ -278,7 +278,8 @@ struct Packed : Blocks<FORMAT> {
 
     // Calls `visit(offset in the row, words, bytes)` for the piece's part of each plane.
     template <class Visit>
-    static LF_DEVICE void for_each_field(Held& held, u32 near, u32 further, u32 pieces, Visit visit) {
+    static LF_DEVICE void for_each_field(Held& held, u32 near, u32 further, u32 pieces,
+                                         Visit visit) {
         const u32 scales = pieces * Base::CODE_BYTES, piece = near + further;
         // Apart, so that a constant `further` costs no instruction.
         const u32 block = near / Base::PIECES_PER_BLOCK + further / Base::PIECES_PER_BLOCK;

@@ -43,7 +43,8 @@ struct FloatRow {
     // an f32's into the nearest cache.
     template <bool IS_ALIGNED = true>
     LF_DEVICE Bytes16 begin_eight(u32 column) const {
-        return IS_ALIGNED ? *reinterpret_cast<const Bytes16*>(at(column)) : load_anywhere(at(column));
+        return IS_ALIGNED ? *reinterpret_cast<const Bytes16*>(at(column))
+                          : load_anywhere(at(column));
     }
 
     template <bool IS_ALIGNED = true>

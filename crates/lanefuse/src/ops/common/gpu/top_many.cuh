@@ -20,7 +20,8 @@ LF_DEVICE bool list_parts(Shared& shared, const top_mass::Parts& parts, const Wi
                           u32 k, f32 scale, Mass& mass) {
     const u32 part = block_index() % parts.count;
     RunningMass running{{}, scale};
-    const u32 own = list_part<PART_ELEMENTS>(shared.list, shared.selection, window, k, part, parts.count, running);
+    const u32 own = list_part<PART_ELEMENTS>(shared.list, shared.selection, window, k, part,
+                                             parts.count, running);
     shared.mass.offer(running.mass, scale);
     block_sync();
     mass = shared.mass.total(scale);
@@ -30,7 +31,8 @@ LF_DEVICE bool list_parts(Shared& shared, const top_mass::Parts& parts, const Wi
     Entry* of_row = LF_IN_GLOBAL(parts.scratch) + parts.row() * (CAPACITY + top_mass::MAX_PARTS);
     if (thread_index() == 0) of_row[CAPACITY + part] = mass.pack();
     u32* counters = LF_IN_GLOBAL(parts.counters) + 2 * parts.row();
-    if (!hand_over(shared, own, reinterpret_cast<Candidate*>(of_row), counters, parts.count)) return false;
+    if (!hand_over(shared, own, reinterpret_cast<Candidate*>(of_row), counters, parts.count))
+        return false;
     mass = lane_index() < parts.count ? Mass::unpack(of_row[CAPACITY + lane_index()]) : Mass{};
     mass = wave_total(mass, scale);
     return true;
@@ -48,7 +50,8 @@ LF_DEVICE bool scan(Shared& shared, const top_mass::Parts& parts, const T* row, 
         count = shared.list.count;
     } else {
         count = list_all(shared.list, window);
-        mass = shared.mass.of(count, [&](u32 at) { return shared.list.candidates[at].value; }, scale);
+        mass =
+            shared.mass.of(count, [&](u32 at) { return shared.list.candidates[at].value; }, scale);
     }
     if (!is_usable(count, k)) count = list_again(shared.list, shared.selection, window, k, count);
     choose(shared, count, k);

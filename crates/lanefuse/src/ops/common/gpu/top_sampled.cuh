@@ -175,7 +175,8 @@ struct NoObserver {
 // loads are under way while `find_floor` runs, which must have a barrier in it. Every element is
 // shown to its thread's `observer`.
 template <u32 ELEMENTS, class T, class FindFloor, class Observer = NoObserver>
-LF_DEVICE u32 list_span(List& list, const Span<T>& span, FindFloor find_floor, Observer&& observer = {}) {
+LF_DEVICE u32 list_span(List& list, const Span<T>& span, FindFloor find_floor,
+                        Observer&& observer = {}) {
     if (thread_index() == 0) list.count = 0;
     Tile<T, ELEMENTS> tile(span, 0);
     const bool has_loose = thread_index() < span.loose_count;
@@ -207,8 +208,8 @@ LF_DEVICE u32 list_part(List& list, Selection& selection, const Window<T>& windo
     const u32 width = round_up(divide_up(window.len(), parts), PER_VECTOR<T>);
     const u32 skipped = smaller(part * width, window.len()), begin = window.begin + skipped;
     const Span<T> span(window.row, begin, begin + smaller(width, window.len() - skipped));
-    return list_span<ELEMENTS>(list, span,
-                               [&] { return sample.floor(selection, aim(k, window.len())); }, observer);
+    return list_span<ELEMENTS>(
+        list, span, [&] { return sample.floor(selection, aim(k, window.len())); }, observer);
 }
 
 // Lists all of a window that fits.

@@ -63,7 +63,8 @@ struct Ring {
     LF_DEVICE void for_each_half(u32 index, Visit visit) const {
         const Call& call = p.call;
         const auto [term, within] = batch(index);
-        const u32 expert = call.has_ids() ? routes[term].expert : 0, first = share.first_pair + within;
+        const u32 expert = call.has_ids() ? routes[term].expert : 0,
+                  first = share.first_pair + within;
         const u32 pairs = expert == call.experts ? 0 : smaller(batch_pairs, share.pairs - within);
         // The last pair of an odd number of rows has no second.
         const u32 seconds = call.has_gate() ? pairs : smaller(pairs, call.rows / 2 - first);
@@ -108,8 +109,10 @@ template <class Reader, class Form>
 LF_DEVICE void multiply_batches(const Ring& ring, u32 x_rows, ItemSums* item_sums) {
     const RingParams& p = ring.p;
     const Share& share = ring.share;
-    const u32 team = 1 << p.team_log2, member = lane_index() & (team - 1), own = lane_index() >> p.team_log2;
-    const u32 in_stretch = member / LINE_LANES * LINE_LANES * LINE_STEPS<Reader> + member % LINE_LANES;
+    const u32 team = 1 << p.team_log2, member = lane_index() & (team - 1),
+              own = lane_index() >> p.team_log2;
+    const u32 in_stretch =
+        member / LINE_LANES * LINE_LANES * LINE_STEPS<Reader> + member % LINE_LANES;
     LF_NO_UNROLL
     for (u32 item = wave_index(); item < ring.batches * p.stretches.value; item += SHARE_WAVES) {
         const u32 index = item / p.stretches, stretch = item % p.stretches;
@@ -122,7 +125,8 @@ LF_DEVICE void multiply_batches(const Ring& ring, u32 x_rows, ItemSums* item_sum
         LF_UNROLL
         for (u32 step = 0; step < LINE_STEPS<Reader>; ++step) {
             if (first + step * LINE_LANES >= share.pieces) break;
-            const auto x = Form::template load<Reader>(dynamic_shared(), first_x + step * LINE_LANES, x_rows * share.pieces);
+            const auto x = Form::template load<Reader>(
+                dynamic_shared(), first_x + step * LINE_LANES, x_rows * share.pieces);
             LF_UNROLL
             for (u32 half = 0; half < 2; ++half) {
                 const u8* row = ring.rows_at(place, half) + own * p.row_bytes;
@@ -152,14 +156,16 @@ LF_DEVICE void ring(const RingParams& p) {
     const FloatRow x = call.x.row(call.x_row(share.first_slot()));
     const u32 column = share.column_of(call, share.own_output());
     if (share.own_output() == 0) y_row = OutputRow::at(call, share.y_row);
-    ring.for_each_first([&](u32 place) { places[place].arrival.init(), places[place].ended_stretches = 0; });
+    ring.for_each_first(
+        [&](u32 place) { places[place].arrival.init(), places[place].ended_stretches = 0; });
 
     // Each kind of call waits for the launches ahead as late as it may.
     if (call.has_ids()) {
         share.load_routes(call, routes);
     } else if (!call.is_frozen) {
         ring.for_each_first([&](u32 index) {
-            ring.for_each_half(index, [](u32, const u8* rows, u32 bytes) { prefetch_span(rows, bytes); });
+            ring.for_each_half(index,
+                               [](u32, const u8* rows, u32 bytes) { prefetch_span(rows, bytes); });
         });
         await_earlier_launches();
     }

@@ -68,16 +68,20 @@ struct Share {
     // Waits for the launches ahead, which may write the ids.
     LF_DEVICE void load_routes(const Call& call, Route (&routes)[MAX_TERMS]) const {
         await_earlier_launches();
-        if (thread_index() < terms) routes[thread_index()] = call.route(first_slot() + thread_index());
+        if (thread_index() < terms)
+            routes[thread_index()] = call.route(first_slot() + thread_index());
         block_sync();
     }
 
-    // Writes the block's elements of y. `pending` has loaded the thread's own, which is at `column`.
-    LF_DEVICE void finish(const Params& p, const ItemSums* items, Output& pending, u32 column) const {
+    // Writes the block's elements of y. `pending` has loaded the thread's own, which is at
+    // `column`.
+    LF_DEVICE void finish(const Params& p, const ItemSums* items, Output& pending,
+                          u32 column) const {
         const Call& call = p.call;
         u32 output = own_output();
         const auto sums_of = [&](u32 slot, u32) {
-            const ItemSums* item = items + (slot - first_slot()) * stretches * pairs + pair_of(output);
+            const ItemSums* item =
+                items + (slot - first_slot()) * stretches * pairs + pair_of(output);
             Sums sums = {};
             LF_NO_UNROLL
             for (u32 stretch = 0; stretch < stretches; ++stretch, item += pairs) {

@@ -157,7 +157,9 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
         f32 sum = 0;
         LF_NO_UNROLL
         for (u32 group = thread_index(); group < groups; group += THREADS) {
-            x.end_eight<false>(group * GROUP, group < THREADS ? of_x : x.begin_eight<false>(group * GROUP), values);
+            x.end_eight<false>(group * GROUP,
+                               group < THREADS ? of_x : x.begin_eight<false>(group * GROUP),
+                               values);
             LF_UNROLL
             for (const f32 value : values) {
                 const f32 distance = value - origin - mean;
@@ -185,8 +187,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
             for (u32 at = 0; at < GROUP; ++at) values[at] += terms[at];
         }
         if (const u32 next = group + THREADS; next - lane_index() < groups) {
-            of_x = begin_x(next), of_weight = begin(weight, next),
-            of_bias = begin(bias, next);
+            of_x = begin_x(next), of_weight = begin(weight, next), of_bias = begin(bias, next);
         }
         Form::store(to, group, groups, values);
     }
