@@ -6,8 +6,8 @@ use crate::shell::{Run, command};
 
 /// The features that users choose between, in the libraries and the command line alike.
 const FEATURE_SETS: [&str; 4] = ["", "cuda", "hip", "cuda,hip"];
-/// As beside a crate that picks cudarc's version itself.
-const WITH_FOREIGN_CUDARC: &str = "cuda-backend,cudarc/cuda-13000";
+/// As beside a crate that picks cudarc's version itself and has it link, as candle does.
+const WITH_FOREIGN_CUDARC: &str = "cuda-backend,cudarc/cuda-13000,cudarc/dynamic-linking";
 
 pub fn clippy() -> Result<()> {
     command("cargo clippy --locked --workspace --all-targets -- -D warnings").run()

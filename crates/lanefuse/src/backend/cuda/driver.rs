@@ -156,8 +156,8 @@ fn find_library() -> Result<Library, Obstacle> {
     let names: &[&str] =
         if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
     let by_cudarc = |_| {
-        let names = ["cuda", "nvcuda"].into_iter().flat_map(cudarc::get_lib_name_candidates);
-        let found = names.into_iter().find_map(|name| Library::open(Path::new(&name)).ok());
+        // In its order. Its own list is not there when another crate has it link to the driver.
+        let found = names.iter().rev().find_map(|name| Library::open(Path::new(name)).ok());
         found.ok_or_else(|| "the library that was found does not call itself libcuda".to_owned())
     };
     Library::find(names).and_then(by_cudarc).map_err(|cause| Obstacle {
