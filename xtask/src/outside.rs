@@ -11,8 +11,15 @@ use clap::ValueEnum;
 use crate::shell::{Run, command, root, target_folder, write_atomically};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const PUBLISHED: [&str; 5] =
-    ["lanefuse-kernels-cuda", "lanefuse-kernels-hip", "lanefuse", "lanefuse-model", "lanefuse-cli"];
+const PUBLISHED: [&str; 7] = [
+    "lanefuse-kernels-cuda",
+    "lanefuse-kernels-hip",
+    "lanefuse",
+    "lanefuse-model",
+    "lanefuse-board",
+    "lanefuse-serve",
+    "lanefuse-cli",
+];
 const LOGITS: &str = "samples/gpt2-logits.safetensors";
 /// " Paris", which is GPT-2's first choice in the first row of those.
 const BEST_TOKEN: &str = "6342";

@@ -21,10 +21,13 @@ const PYTORCH: &[&str] = &[
     "hypothesis=6.170.1",
     "pip",
 ];
+const CLIENTS: &[&str] = &["openai==3.76.1", "playwright==1.66.1", "pytest==9.2.0"];
+const TYPESCRIPT: &[&str] = &["typescript=5.9.3"];
 /// One for each of MPI's two binary interfaces.
 const MPI: [&str; 2] = ["mpich=5.0.2", "openmpi=5.0.11"];
 /// Debian keeps only the latest revision of a package, so its name is the pin.
-const SYSTEM_PACKAGES: &[&str] = &["binutils", "clang-22", "lld-22", "llvm-22", "librocprim-dev"];
+const SYSTEM_PACKAGES: &[&str] =
+    &["binutils", "chromium", "clang-22", "lld-22", "llvm-22", "librocprim-dev"];
 const QEMU_PACKAGE: &str = "qemu-user-static";
 pub const QEMU: &str = "qemu-x86_64-static";
 
@@ -39,10 +42,12 @@ pub fn run(tools: &Tools) -> Result<()> {
         )
     })?;
     install_linters(tools)?;
+    install_clients(tools)?;
     install_nvrtc(tools)?;
     install_qemu(tools)?;
     install_from_conda(&tools.rocm(), ROCM)?;
     install_from_conda(&tools.pytorch(), PYTORCH)?;
+    install_from_conda(&tools.typescript(), TYPESCRIPT)?;
     for (folder, package) in tools.mpi().iter().zip(MPI) {
         install_from_conda(folder, &[package])?;
     }
@@ -81,8 +86,8 @@ fn link(tools: &Tools, folder: &Path, program: &str) -> Result<()> {
     command("ln -sf").arg(folder.join(program)).arg(tools.bin()).run()
 }
 
-fn pip_install(tools: &Tools) -> Command {
-    let mut pip = Command::new(tools.python().join("bin/python"));
+fn pip_install(environment: &Path) -> Command {
+    let mut pip = Command::new(environment.join("bin/python"));
     pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
     pip
 }
@@ -90,15 +95,24 @@ fn pip_install(tools: &Tools) -> Command {
 fn install_linters(tools: &Tools) -> Result<()> {
     provide(&tools.python(), LINTERS, || {
         command("python3 -m venv").arg(tools.python()).run()?;
-        pip_install(tools).args(LINTERS).run()?;
+        pip_install(&tools.python()).args(LINTERS).run()?;
         let mut programs = LINTERS.iter().filter_map(|pin| pin.split("==").next());
         programs.try_for_each(|program| link(tools, &tools.python().join("bin"), program))
     })
 }
 
+fn install_clients(tools: &Tools) -> Result<()> {
+    provide(&tools.clients(), CLIENTS, || {
+        command("python3 -m venv").arg(tools.clients()).run()?;
+        pip_install(&tools.clients()).args(CLIENTS).run()
+    })
+}
+
 fn install_nvrtc(tools: &Tools) -> Result<()> {
     let folder = tools.nvrtc();
-    provide(&folder, NVRTC, || pip_install(tools).arg("--target").arg(&folder).args(NVRTC).run())
+    provide(&folder, NVRTC, || {
+        pip_install(&tools.python()).arg("--target").arg(&folder).args(NVRTC).run()
+    })
 }
 
 /// The emulator is one static program, so unpacking its package is enough and needs no root.

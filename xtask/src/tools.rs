@@ -37,6 +37,15 @@ impl Tools {
         self.folder.join("pytorch")
     }
 
+    /// One with the server's clients.
+    pub fn clients(&self) -> PathBuf {
+        self.folder.join("clients")
+    }
+
+    pub fn typescript(&self) -> PathBuf {
+        self.folder.join("typescript")
+    }
+
     pub fn nvrtc(&self) -> PathBuf {
         self.folder.join("nvrtc")
     }

@@ -1,4 +1,4 @@
-//! The `lanefuse` command: run an op on a file, generate text, train, and check and time the kernels.
+//! The `lanefuse` command: run an op on a file, generate text, train, serve, and check and time the kernels.
 
 mod commands;
 mod console;

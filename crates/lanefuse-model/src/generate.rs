@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::decoder::Timing;
+use crate::decoder::{Drawn, Timing};
 use crate::model::check_prompt;
 use crate::text::TextStream;
 use crate::{Error, Model, Pretrained, Result};
@@ -28,6 +28,8 @@ pub(crate) struct Sampling {
     pub top_k: usize,
     pub top_p: f32,
     pub seed: u64,
+    /// How many to report for each token, if any odds are wanted.
+    pub candidates: Option<usize>,
 }
 
 /// What a prompt was continued with.
@@ -54,6 +56,22 @@ pub struct Streamed<'a> {
     pub token: Option<u32>,
     /// The whole characters that are new. It may be empty.
     pub text: &'a str,
+    /// Whether it is a stop token.
+    pub is_stop: bool,
+    /// With [`Generate::candidates`], the token's log-probability at temperature 1, unfiltered.
+    pub logprob: Option<f32>,
+    /// With that too, the likeliest tokens in its place, best first.
+    pub candidates: &'a [Candidate],
+}
+
+/// A token that could have been drawn.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Its id.
+    pub token: u32,
+    /// At temperature 1, unfiltered.
+    pub logprob: f32,
 }
 
 /// Why generation ended.
@@ -79,7 +97,8 @@ impl Default for Generate {
 impl Generate {
     /// The defaults.
     pub fn new() -> Self {
-        let sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, seed: 0 };
+        let sampling =
+            Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, seed: 0, candidates: None };
         Self { max_tokens: 256, sampling, stop_tokens: None }
     }
 
@@ -112,6 +131,12 @@ impl Generate {
         self
     }
 
+    /// Has [`stream`](Self::stream) tell how likely each token was, and so many of the likeliest.
+    pub fn candidates(mut self, count: usize) -> Self {
+        self.sampling.candidates = Some(count);
+        self
+    }
+
     /// Ends at these tokens instead of the model's own. With none, only the limits end it.
     pub fn stop_tokens(self, tokens: impl Into<Vec<u32>>) -> Self {
         Self { stop_tokens: Some(tokens.into()), ..self }
@@ -138,17 +163,19 @@ impl Generate {
         self.check_against(config, prompt)?;
         let max_tokens = self.max_tokens.min(config.context - prompt.len());
         let top_k = self.sampling.top_k.min(config.vocabulary);
-        let sampling = Sampling { top_k, ..self.sampling };
+        let candidates = self.sampling.candidates.map(|it| it.min(config.vocabulary));
+        let sampling = Sampling { top_k, candidates, ..self.sampling };
 
         let mut stream = TextStream::new(model.tokenizer().ok());
         let stop_tokens = self.stop_tokens.as_ref().unwrap_or(&config.stop_tokens);
         let mut tokens = Vec::new();
         let mut outcome = Ok(None);
-        let mut on_token = |token| {
+        let mut on_token = |&Drawn { token, logprob, ref candidates }: &Drawn| {
             tokens.push(token);
             let is_stop = stop_tokens.contains(&token);
             outcome = if is_stop { Ok("") } else { stream.push(token) }.map(|text| {
-                let is_enough = on_new(Streamed { token: Some(token), text }).is_break();
+                let new = Streamed { token: Some(token), text, is_stop, logprob, candidates };
+                let is_enough = on_new(new).is_break();
                 is_stop.then_some(Stop::Token).or(is_enough.then_some(Stop::Caller))
             });
             if outcome == Ok(None) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -163,7 +190,13 @@ impl Generate {
         let rest = stream.flush()?;
         if !rest.is_empty() && stop != Stop::Caller {
             // There is nothing left to stop.
-            let _ = on_new(Streamed { token: None, text: rest });
+            let _ = on_new(Streamed {
+                token: None,
+                text: rest,
+                is_stop: false,
+                logprob: None,
+                candidates: &[],
+            });
         }
         Ok(Generation {
             tokens,

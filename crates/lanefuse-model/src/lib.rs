@@ -3,7 +3,7 @@
 //!
 //! ```no_run
 //! use lanefuse::Device;
-//! use lanefuse_model::{Generate, Message, Pretrained};
+//! use lanefuse_model::{Candidate, Generate, Message, Pretrained};
 //!
 //! let pretrained = Pretrained::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
 //! let prompt = pretrained.tokenizer()?.encode_chat(&[Message::user("Why is the sky blue?")])?;
@@ -36,7 +36,7 @@ mod text;
 mod train;
 
 pub use error::{Error, Result};
-pub use generate::{Generate, Generation, Stop, Streamed};
+pub use generate::{Candidate, Generate, Generation, Stop, Streamed};
 pub use hub::Download;
 pub use model::{Model, Pretrained};
 pub use text::{Message, Tokenizer};

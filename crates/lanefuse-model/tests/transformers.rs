@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use lanefuse::{DType, Device};
-use lanefuse_model::{Generate, Message, Model, Pretrained, Stop};
+use lanefuse_model::{Generate, Message, Model, Pretrained, Stop, Streamed};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tempfile::tempdir;
@@ -227,4 +227,30 @@ fn logits_that_are_not_finite_are_an_error() {
     let error = Generate::new().run(&model, &[1, 2]).unwrap_err();
     assert_eq!(model.logits(&[1, 2]), Err(error.clone()));
     assert!(error.to_string().contains("after position 1 are not finite"), "{error}");
+}
+
+#[test]
+fn each_token_comes_with_the_odds_that_its_logits_give() {
+    let (model, Tiny { mut tokens, .. }) = bare_llama(&[]);
+    let (options, mut seen) = (Generate::new().max_tokens(7).temperature(2.0), Vec::new());
+    let on_new = |new: Streamed<'_>| {
+        seen.push((new.token.unwrap(), new.logprob.unwrap(), new.candidates.to_vec()));
+        ControlFlow::Continue(())
+    };
+    let generation = options.clone().candidates(3).stream(&model, &tokens, on_new).unwrap();
+    assert_eq!(generation.tokens, options.run(&model, &tokens).unwrap().tokens);
+    assert_eq!(seen.len(), 7);
+    for (token, logprob, candidates) in seen {
+        let logits = model.logits(&tokens).unwrap();
+        let total = logits.iter().map(|it| it.exp()).sum::<f32>().ln();
+        let is_near =
+            |token: u32, logprob: f32| (logits[token as usize] - total - logprob).abs() < TOLERANCE;
+        let mut best = logits.clone();
+        best.sort_by(|a, b| b.total_cmp(a));
+        assert!(is_near(token, logprob) && candidates.len() == 3);
+        for (it, logit) in candidates.iter().zip(best) {
+            assert!(is_near(it.token, it.logprob) && is_near(it.token, logit - total), "{it:?}");
+        }
+        tokens.push(token);
+    }
 }

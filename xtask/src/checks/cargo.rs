@@ -29,7 +29,7 @@ pub fn lint_feature_sets() -> Result<()> {
     }
     lint("lanefuse", WITH_FOREIGN_CUDARC)?;
     lint("lanefuse-py", "python")?;
-    lint("lanefuse-cli", "nvtx")
+    lint("lanefuse-cli", "nvtx,serve")
 }
 
 pub fn build_feature_sets() -> Result<()> {

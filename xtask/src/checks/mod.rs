@@ -5,6 +5,7 @@ mod cargo;
 mod frameworks;
 mod machine_code;
 mod pack;
+mod page;
 mod public_api;
 mod style;
 mod suites;
@@ -54,6 +55,8 @@ enum Check {
     Simulated,
     /// A kernel pack runs without a compiler, and a truncated one does not run
     Pack,
+    /// The page's script has its types right, and the server works with OpenAI's client and a browser
+    Page,
     /// The Python package installs, its stubs are current, and its tests pass
     Wheel,
     /// The example for candle has no warning, and passes its tests
@@ -81,6 +84,7 @@ impl Check {
             Self::HipCode => machine_code::hip(),
             Self::Simulated => suites::on_simulator(),
             Self::Pack => pack::check(),
+            Self::Page => page::check(),
             Self::Wheel => frameworks::wheel(options.update),
             Self::Candle => frameworks::candle(),
             Self::Features => cargo::lint_feature_sets(),

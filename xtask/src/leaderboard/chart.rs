@@ -1,6 +1,7 @@
 //! The chart: for each op, a dot at its gain over the best peer on each shape that has one.
 
-use super::board::Board;
+use lanefuse_board::Board;
+
 use super::page::title;
 use super::times;
 

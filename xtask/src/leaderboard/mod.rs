@@ -1,14 +1,13 @@
-//! Renders the leaderboard and its chart from the results in `benches/results`.
+//! Renders the leaderboard and its chart, and the figures of the page that is served, from the results in `benches/results`.
 
-mod board;
 mod chart;
 mod page;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use lanefuse_board::{Board, entries};
 
-use self::board::Board;
 use crate::shell::{root, write_atomically};
 
 pub fn run() -> Result<()> {
@@ -19,11 +18,30 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn render() -> Result<[(PathBuf, String); 2]> {
-    let (boards, docs) = (Board::read_all(&root().join("benches/results"))?, root().join("docs"));
+/// Each device's board and the prose about its figures, the fastest first.
+fn read_all() -> Result<Vec<(Board, String)>> {
+    let read = |folder: PathBuf| {
+        let notes = std::fs::read_to_string(folder.join("notes.md")).unwrap_or_default();
+        Ok((Board::read(&[folder])?, notes))
+    };
+    let mut all = entries(&root().join("benches/results"))?
+        .into_iter()
+        .map(read)
+        .collect::<Result<Vec<_>>>()?;
+    all.sort_by(|a, b| b.0.bench.read_gb_per_s.total_cmp(&a.0.bench.read_gb_per_s));
+    Ok(all)
+}
+
+fn render() -> Result<[(PathBuf, String); 3]> {
+    let (boards, notes): (Vec<_>, Vec<_>) = read_all()?.into_iter().unzip();
+    let summaries = serde_json::to_string(&boards.iter().map(Board::summary).collect::<Vec<_>>())?;
     Ok([
-        (docs.join("leaderboard.md"), page::render(&boards)),
-        (docs.join("leaderboard.svg"), chart::render(&boards)),
+        (root().join("docs/leaderboard.md"), page::render(&boards, &notes)),
+        (root().join("docs/leaderboard.svg"), chart::render(&boards)),
+        (
+            root().join("crates/lanefuse-serve/page/leaderboard.json"),
+            summaries.replace("],[", "],\n[") + "\n",
+        ),
     ])
 }
 

@@ -1,14 +1,16 @@
 //! The leaderboard as Markdown.
 
-use super::board::{Bench, Board, Regret, Row};
+use lanefuse_board::{Bench, Board, Regret, Row, Sections};
+
 use super::{digits, times};
 
-pub fn render(boards: &[Board]) -> String {
-    let devices: String = boards.iter().map(device).collect();
+pub fn render(boards: &[Board], notes: &[String]) -> String {
+    let devices: String =
+        boards.iter().zip(notes).map(|(board, notes)| device(board, notes)).collect();
     format!("{}{devices}", include_str!("introduction.md"))
 }
 
-fn device(Board { bench, notes, sections }: &Board) -> String {
+fn device(Board { bench, sections, awkward }: &Board, notes: &str) -> String {
     let Bench { device, read_gb_per_s: read, copy_gb_per_s: copy, launch_us, .. } = bench;
     let mut text = format!("\n## {}\n\n", escaped(&device.name));
     text += &format!("{}. It read {read:.0} GB/s and copied {copy:.0} GB/s", escaped(&device.key));
@@ -27,9 +29,30 @@ fn device(Board { bench, notes, sections }: &Board) -> String {
         }
     }
 
+    if !awkward.is_empty() {
+        text += &awkward_shapes(awkward);
+    }
     text += "\n### Regret\n\n| op | unseen shapes | geometric mean | worst |\n|---|--:|--:|--:|\n";
     for Regret { op, shapes, mean, worst } in &bench.regret {
         text += &format!("| {} | {shapes} | {mean:.3} | {worst:.3} |\n", title(op));
+    }
+    text
+}
+
+fn awkward_shapes(sections: &Sections) -> String {
+    let mut text = String::from(
+        "\n### Awkward shapes\n\n| op | shape | variant | µs | share of the floor |\n|---|---|---|--:|--:|\n",
+    );
+    for (op, rows) in sections {
+        for Row { shape, floor_us, chosen, .. } in rows {
+            let (time, share) = (digits(chosen.time_us), 100.0 * floor_us / chosen.time_us);
+            text += &format!(
+                "| {} | {} | `{}` | {time} | {share:.0}% |\n",
+                title(op),
+                escaped(shape),
+                chosen.variant
+            );
+        }
     }
     text
 }

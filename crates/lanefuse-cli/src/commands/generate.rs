@@ -16,7 +16,7 @@ pub struct Generate {
     prompt: String,
 
     /// A Hugging Face name, a folder in that layout, or a GGUF file
-    #[arg(long, value_name = "M", default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    #[arg(long, value_name = "M", default_value = super::DEFAULT_MODEL)]
     model: PathBuf,
 
     /// The most tokens to add

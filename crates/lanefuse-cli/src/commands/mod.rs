@@ -6,6 +6,8 @@ mod devices;
 mod generate;
 mod ops;
 mod run;
+#[cfg(feature = "serve")]
+mod serve;
 mod train;
 mod tune;
 
@@ -27,6 +29,9 @@ pub enum Command {
     Generate(generate::Generate),
     /// Train a GPT-2 model on a text or on token files
     Train(Box<train::Train>),
+    /// Offer a model through OpenAI's API, and a page with a chat, the kernels' speed and a run's curves
+    #[cfg(feature = "serve")]
+    Serve(serve::Serve),
     /// Check every variant against its op's reference, on this machine's device
     Check(check::Check),
     /// Time the baseline and the chosen variant against the floor
@@ -43,12 +48,16 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Generate(command) => command.execute(),
             Self::Train(command) => command.execute(),
+            #[cfg(feature = "serve")]
+            Self::Serve(command) => command.execute(),
             Self::Check(command) => command.execute(),
             Self::Bench(command) => command.execute(),
             Self::Tune(command) => command.execute(),
         }
     }
 }
+
+const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 fn describe(device: &Device) -> String {
     format!("{device} ({})", device.name())

@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use crate::support::{Folder, finish, repository};
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     repository().join("crates/lanefuse-model/tests/fixtures").join(name)
 }
 
 /// What transformers answers with the tiny Llama.
-fn expected() -> Value {
+pub fn expected() -> Value {
     let mut all: Value =
         serde_json::from_slice(&fs::read(fixture("expected.json")).unwrap()).unwrap();
     all["llama"].take()

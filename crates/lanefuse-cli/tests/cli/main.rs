@@ -5,6 +5,8 @@ mod fixtures;
 mod generate;
 mod reports;
 mod run;
+#[cfg(feature = "serve")]
+mod serve;
 mod support;
 mod train;
 mod tuning;

@@ -1,6 +1,7 @@
 //! One decoder-only transformer, driven by its config.
 
 mod forward;
+mod odds;
 mod steps;
 mod weights;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use lanefuse::{BackendKind, DType, Device, Sample, Tensor, WeightFormat};
 
 use self::forward::{Length, Sequence, Step};
+pub use self::odds::Drawn;
 use self::steps::Steps;
 use self::weights::Weights;
 use crate::checkpoint::Checkpoint;
@@ -97,9 +99,9 @@ impl Decoder {
         prompt: &[u32],
         max_tokens: usize,
         sampling: &Sampling,
-        on_token: &mut dyn FnMut(u32) -> ControlFlow<()>,
+        on_token: &mut dyn FnMut(&Drawn) -> ControlFlow<()>,
     ) -> Result<Timing> {
-        let Sampling { temperature, top_k, top_p, seed } = *sampling;
+        let Sampling { temperature, top_k, top_p, seed, candidates } = *sampling;
         // A token's offset is its position, however the steps are grouped.
         let sample = Sample::new()
             .temperature(temperature)
@@ -109,25 +111,22 @@ impl Decoder {
             .index_type(DType::U32);
         let mut sequence = self.sequence(prompt, max_tokens)?;
         self.device.scope(|| {
-            let mut steps = Steps::capture(&self.device, &mut sequence, &sample, self.pace.steps)?;
+            let mut steps =
+                Steps::capture(&self.device, &mut sequence, &sample, self.pace.steps, candidates)?;
             self.device.synchronize()?;
 
             let started = Instant::now();
             self.read(&mut sequence, prompt)?;
-            let first = sample.clone().offset(prompt.len() as u64).run(&sequence.logits)?;
-            let mut drawn = vec![steps::checked(
-                first.tokens.to_vec()?[0],
-                first.valid.to_vec()?[0],
-                prompt.len() - 1,
-            )];
+            let mut round = steps.first(&sequence, &sample, prompt.len())?;
             let mut timing = Timing { prompt: started.elapsed(), ..Timing::default() };
 
             let started = Instant::now();
             loop {
                 let mut last = 0;
-                for token in drawn {
-                    last = token?;
-                    if on_token(last).is_break() {
+                for drawn in round {
+                    let drawn = drawn?;
+                    last = drawn.token;
+                    if on_token(&drawn).is_break() {
                         return Ok(timing);
                     }
                 }
@@ -135,8 +134,8 @@ impl Decoder {
                 if left == 0 {
                     return Ok(timing);
                 }
-                drawn = steps.run(last, prompt.len() + timing.decode_steps, left)?;
-                timing.decode_steps += drawn.len();
+                round = steps.run(last, prompt.len() + timing.decode_steps, left)?;
+                timing.decode_steps += round.len();
                 timing.decode = started.elapsed();
             }
         })
