@@ -6,15 +6,15 @@ import { bar, byId, digits, make } from "./dom.js";
 
 /**
  * @param {Message} [answer]
- * @param {number} [at] The piece whose candidates to show.
+ * @param {number} [at] The piece whose candidates to show, if not the last token.
  */
-export function showStatistics(answer, at = -1) {
+export function showStatistics(answer, at) {
   const { seconds_to_first: latency, tokens_per_second: speed, pieces } = answer ?? {};
   byId("speed", HTMLElement).textContent = speed ? digits(speed) : "–";
   byId("latency", HTMLElement).textContent = latency ? `${digits(1000 * latency)} ms` : "–";
   byId("tokens", HTMLElement).textContent = pieces ? String(pieces.filter((it) => it.drawn).length) : "–";
 
-  const { drawn, candidates = [] } = pieces?.at(at) ?? {};
+  const { drawn, candidates = [] } = (at === undefined ? pieces?.findLast((it) => it.drawn) : pieces?.[at]) ?? {};
   const isDrawn = (/** @type {Candidate} */ it) => it[0] === drawn?.[0] && it[1] === drawn[1];
   const shown = !drawn || candidates.some(isDrawn) ? candidates : [...candidates, drawn];
   const rows = shown.map((it) => {

@@ -18,7 +18,9 @@ def serve():
     def start(*flags):
         variables = os.environ | {"LANEFUSE_BACKEND": "cpu", "LANEFUSE_API_KEY": ""}
         command = [binary, "serve", "--port", "0", *flags]
-        child = subprocess.Popen(command, cwd=MODELS, env=variables, stdout=subprocess.PIPE, text=True)
+        child = subprocess.Popen(
+            command, cwd=MODELS, env=variables, stdout=subprocess.PIPE, text=True
+        )
         children.append(child)
         return child.stdout.readline().split()[-1]
 

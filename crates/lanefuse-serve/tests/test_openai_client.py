@@ -7,9 +7,21 @@ import openai
 import pytest
 from conftest import MODELS
 
+# The client calls the older of its two APIs so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 EXPECTED = json.loads((MODELS / "expected.json").read_text())["llama"]
-CHAT = {"model": "llama", "messages": [{"role": "user", "content": EXPECTED["text"]}], "max_tokens": 12}
-COMPLETION = {"model": "llama", "prompt": EXPECTED["text"], "max_tokens": len(EXPECTED["greedy"]), "temperature": 0}
+CHAT = {
+    "model": "llama",
+    "messages": [{"role": "user", "content": EXPECTED["text"]}],
+    "max_tokens": 12,
+}
+COMPLETION = {
+    "model": "llama",
+    "prompt": EXPECTED["text"],
+    "max_tokens": len(EXPECTED["greedy"]),
+    "temperature": 0,
+}
 
 
 def connect(address, key="none"):
@@ -57,9 +69,11 @@ def test_a_chat_is_the_same_streamed_and_whole(client):
     whole = checked(client.chat.completions.create(**request))
     assert whole.usage.prompt_tokens == len(EXPECTED["chat"])
     assert {len(it.top_logprobs) for it in whole.choices[0].logprobs.content} == {2}
-    with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
+    with client.chat.completions.stream(
+        **request, stream_options={"include_usage": True}
+    ) as stream:
         assert all(checked(it.chunk) for it in stream if it.type == "chunk")
-        streamed = stream.get_final_completion()
+        streamed = stream.current_completion_snapshot
     assert streamed.usage == whole.usage
     assert streamed.choices[0].message.role == "assistant"
     assert streamed.choices[0].message.content == whole.choices[0].message.content
@@ -77,7 +91,10 @@ def test_an_answer_can_be_sent_back_and_seeds_vary_unless_given(client):
 def test_errors_are_the_clients_own(client, serve):
     with pytest.raises(openai.BadRequestError) as refused:
         client.chat.completions.create(**CHAT, frequency_penalty=1, stream=True)
-    assert (refused.value.param, refused.value.code) == ("frequency_penalty", "unsupported_parameter")
+    assert (refused.value.param, refused.value.code) == (
+        "frequency_penalty",
+        "unsupported_parameter",
+    )
     with pytest.raises(openai.BadRequestError) as refused:
         client.completions.create(model="llama", prompt="word " * 200)
     assert refused.value.code == "context_length_exceeded"

@@ -139,21 +139,30 @@ def test_markup_from_anywhere_stays_text(page, serve, tmp_path):
     variants = [{"variant": it, "time_us": 2, "bound": "memory"} for it in [MARKUP, "baseline"]]
     shape = {"op": MARKUP, "shape": MARKUP, "set": "real", "floor_us": 1, "chosen": MARKUP}
     ceilings = {"read_gb_per_s": 1, "copy_gb_per_s": 1, "launch_us": 0}
-    ours = {"format": 1, "device": {"name": MARKUP, "key": ""}, "results": [shape | {"variants": variants}]}
+    ours = {
+        "format": 1,
+        "device": {"name": MARKUP, "key": ""},
+        "results": [shape | {"variants": variants}],
+    }
     (tmp_path / "ours.json").write_text(json.dumps(ours | ceilings))
     peer = shape | {"name": MARKUP, "time_us": 6, "ours": False}
     (tmp_path / "peers.json").write_text(json.dumps({"results": [peer]}))
     open_chat(page, serve("--model", "llama", "--bench", tmp_path, "--run", tmp_path / MARKUP))
 
     odds = {"token": MARKUP, "logprob": -1}
-    choice = {"delta": {"content": MARKUP}, "logprobs": {"content": [odds | {"top_logprobs": [odds]}]}}
+    choice = {
+        "delta": {"content": MARKUP},
+        "logprobs": {"content": [odds | {"top_logprobs": [odds]}]},
+    }
     stream = f"data: {json.dumps({'choices': [choice]})}\n\ndata: [DONE]\n\n"
     page.route("**/chat/completions", lambda it: it.fulfill(body=stream))
     say(page, MARKUP)
     for place in [".user", ".assistant", "#conversations", "#candidates"]:
         expect(page.locator(place)).to_contain_text(MARKUP)
     page.get_by_role("link", name="Kernels").click()
-    expect(page.locator("#shapes p")).to_have_text("50% of the floor; 3 times the best peer's speed")
+    expect(page.locator("#shapes p")).to_have_text(
+        "50% of the floor; 3 times the best peer's speed"
+    )
     expect(page.locator("#shapes .peer")).to_contain_text(MARKUP)
     page.get_by_role("link", name="Training").click()
     expect(page.locator("#progress")).to_contain_text(f"{MARKUP}: no step yet")

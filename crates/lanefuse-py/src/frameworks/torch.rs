@@ -32,7 +32,8 @@ impl Torch {
             }
         }
         let torch = TORCH.get_or_try_init(py, || Self::import(py))?;
-        Ok(tensor.get_type().is_subclass(torch.tensor.bind(py))?.then_some(torch))
+        let kind = tensor.get_type();
+        Ok((kind.is(&torch.tensor) || kind.is_subclass(torch.tensor.bind(py))?).then_some(torch))
     }
 
     fn import(py: Python<'_>) -> PyResult<Self> {
