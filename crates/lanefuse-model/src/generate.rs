@@ -42,7 +42,7 @@ pub struct Generation {
     pub text: String,
     /// Why there are no more.
     pub stop: Stop,
-    /// The speed at which the prompt was read, or 0 if no token was asked for.
+    /// The speed at which the prompt was read, or 0 if no token was drawn.
     pub prompt_tokens_per_second: f64,
     /// The speed of the steps after the prompt, or 0 if there were none.
     pub tokens_per_second: f64,
@@ -84,7 +84,7 @@ pub enum Stop {
     MaxTokens,
     /// The model's context is full.
     Context,
-    /// The callback said to stop.
+    /// A callback said to stop.
     Caller,
 }
 
@@ -157,6 +157,18 @@ impl Generate {
         &self,
         model: &Model,
         prompt: &[u32],
+        on_new: impl FnMut(Streamed<'_>) -> ControlFlow<()>,
+    ) -> Result<Generation> {
+        self.stream_while(model, prompt, || true, on_new)
+    }
+
+    /// The same, and can end before the first token, which a long prompt puts off: `is_wanted` is
+    /// asked before each of the prompt's batches.
+    pub fn stream_while(
+        &self,
+        model: &Model,
+        prompt: &[u32],
+        is_wanted: impl Fn() -> bool,
         mut on_new: impl FnMut(Streamed<'_>) -> ControlFlow<()>,
     ) -> Result<Generation> {
         let Model { config, decoder, .. } = model;
@@ -181,12 +193,13 @@ impl Generate {
             if outcome == Ok(None) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         let timing = match max_tokens {
-            0 => Timing::default(),
-            _ => decoder.generate(prompt, max_tokens, &sampling, &mut on_token)?,
+            0 => Some(Timing::default()),
+            _ => decoder.generate(prompt, max_tokens, &sampling, &is_wanted, &mut on_token)?,
         };
 
         let limit = if max_tokens < self.max_tokens { Stop::Context } else { Stop::MaxTokens };
-        let stop = outcome?.unwrap_or(limit);
+        let stop = if timing.is_some() { outcome?.unwrap_or(limit) } else { Stop::Caller };
+        let timing = timing.unwrap_or_default();
         let rest = stream.flush()?;
         if !rest.is_empty() && stop != Stop::Caller {
             // There is nothing left to stop.

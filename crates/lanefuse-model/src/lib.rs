@@ -3,7 +3,7 @@
 //!
 //! ```no_run
 //! use lanefuse::Device;
-//! use lanefuse_model::{Candidate, Generate, Message, Pretrained};
+//! use lanefuse_model::{Generate, Message, Pretrained};
 //!
 //! let pretrained = Pretrained::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
 //! let prompt = pretrained.tokenizer()?.encode_chat(&[Message::user("Why is the sky blue?")])?;

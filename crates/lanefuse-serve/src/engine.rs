@@ -86,6 +86,10 @@ impl Engine {
 
         let (sender, events) = unbounded_channel();
         tokio::task::spawn_blocking(move || {
+            // Even the KV cache's allocation is too much for a client that has left.
+            if sender.is_closed() {
+                return;
+            }
             let end = self.generate(&prompt, &options, StopStrings::new(stop_strings), &sender);
             // Before the client hears of the end, since it may ask again at once.
             drop::<[OwnedSemaphorePermit; 2]>([place, turn]);
@@ -127,7 +131,8 @@ impl Engine {
         mut stops: StopStrings,
         sender: &UnboundedSender<Result<Event, Failure>>,
     ) -> Result<End, Failure> {
-        let generation = options.stream(&self.served.model, prompt, |new| {
+        let is_wanted = || !sender.is_closed();
+        let generation = options.stream_while(&self.served.model, prompt, is_wanted, |new| {
             let (text, is_last) = stops.push(new.text);
             let is_heard = sender.send(Ok(Event::Piece(text, self.odds(&new)))).is_ok();
             if is_heard && !is_last { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }

@@ -87,20 +87,22 @@ impl Decoder {
     /// Of the last token.
     pub fn logits(&self, tokens: &[u32]) -> Result<Vec<f32>> {
         let mut sequence = self.sequence(tokens, 0)?;
-        self.device.scope(|| self.read(&mut sequence, tokens))?;
+        self.device.scope(|| self.read(&mut sequence, tokens, &|| true))?;
         let logits: Vec<f32> = sequence.logits.to_vec()?;
         let is_finite = logits.iter().all(|logit| logit.is_finite());
         if is_finite { Ok(logits) } else { Err(Error::NotFinite { position: tokens.len() - 1 }) }
     }
 
-    /// `max_tokens` is at least 1, and fits the context together with the prompt.
+    /// `max_tokens` is at least 1, and fits the context together with the prompt. There is no
+    /// timing if it was given up within the prompt.
     pub fn generate(
         &self,
         prompt: &[u32],
         max_tokens: usize,
         sampling: &Sampling,
+        is_wanted: &dyn Fn() -> bool,
         on_token: &mut dyn FnMut(&Drawn) -> ControlFlow<()>,
-    ) -> Result<Timing> {
+    ) -> Result<Option<Timing>> {
         let Sampling { temperature, top_k, top_p, seed, candidates } = *sampling;
         // A token's offset is its position, however the steps are grouped.
         let sample = Sample::new()
@@ -116,7 +118,9 @@ impl Decoder {
             self.device.synchronize()?;
 
             let started = Instant::now();
-            self.read(&mut sequence, prompt)?;
+            if !self.read(&mut sequence, prompt, is_wanted)? {
+                return Ok(None);
+            }
             let mut round = steps.first(&sequence, &sample, prompt.len())?;
             let mut timing = Timing { prompt: started.elapsed(), ..Timing::default() };
 
@@ -127,12 +131,12 @@ impl Decoder {
                     let drawn = drawn?;
                     last = drawn.token;
                     if on_token(&drawn).is_break() {
-                        return Ok(timing);
+                        return Ok(Some(timing));
                     }
                 }
                 let left = max_tokens - 1 - timing.decode_steps;
                 if left == 0 {
-                    return Ok(timing);
+                    return Ok(Some(timing));
                 }
                 round = steps.run(last, prompt.len() + timing.decode_steps, left)?;
                 timing.decode_steps += round.len();
@@ -149,12 +153,21 @@ impl Decoder {
         )?)
     }
 
-    /// Runs a prompt through the model in batches, and leaves the logits of its last token.
-    fn read(&self, sequence: &mut Sequence<'_>, prompt: &[u32]) -> Result<()> {
+    /// Runs a prompt through the model in batches, and leaves the logits of its last token. Tells
+    /// whether it was wanted up to there.
+    fn read(
+        &self,
+        sequence: &mut Sequence<'_>,
+        prompt: &[u32],
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<bool> {
         let (len, at_once) = (prompt.len(), self.pace.prompt_tokens);
         let both: Vec<_> = prompt.iter().copied().chain(0..len as u32).collect();
         let both = Tensor::from_slice(&self.device, &both, [2 * len])?;
         for start in (0..len).step_by(at_once) {
+            if !is_wanted() {
+                return Ok(false);
+            }
             let end = len.min(start + at_once);
             let (tokens, positions) = (
                 both.view().narrow(0, start..end)?,
@@ -162,6 +175,7 @@ impl Decoder {
             );
             sequence.advance(Step { tokens, positions, length: Length::Known(end) })?;
         }
-        Ok(sequence.predict((len - 1) % at_once)?)
+        sequence.predict((len - 1) % at_once)?;
+        Ok(true)
     }
 }
