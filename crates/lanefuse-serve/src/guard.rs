@@ -48,9 +48,13 @@ impl Guard {
         let Some(host) = text(headers, "host").filter(|it| self.is_ours(it)) else {
             return refuse("this server does not go by that Host; start it with --allow-host");
         };
-        let is_own_origin = |origin: &str| {
-            let authority = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
-            authority.is_some_and(|it| it.eq_ignore_ascii_case(host))
+        let is_own_origin = |origin: &str| match origin.split_once("://") {
+            Some(("http", authority)) => authority.eq_ignore_ascii_case(host),
+            // Only a proxy speaks TLS, and it may change the Host or drop its port.
+            Some(("https", authority)) => {
+                authority.eq_ignore_ascii_case(host) || self.is_allowed(authority)
+            }
+            _ => false,
         };
         let is_public = page::is_public(request.uri().path());
         // A browser sends no Origin for an image or a script, but tells this.
@@ -70,14 +74,17 @@ impl Guard {
 
     /// With any port, since a tunnel or a container may change that.
     fn is_ours(&self, host: &str) -> bool {
-        let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else {
-            return false;
-        };
-        let (name, mut names) =
-            (authority.host(), self.names.iter().map(String::as_str).chain(["localhost"]));
+        let Some(name) = name_of(host) else { return false };
         let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
         address.is_ok_and(|it| it.to_canonical().is_loopback() || !self.is_loopback)
-            || names.any(|it| it.eq_ignore_ascii_case(name))
+            || name.eq_ignore_ascii_case("localhost")
+            || self.is_allowed(host)
+    }
+
+    /// Whether --allow-host has its name.
+    fn is_allowed(&self, authority: &str) -> bool {
+        name_of(authority)
+            .is_some_and(|name| self.names.iter().any(|it| it.eq_ignore_ascii_case(&name)))
     }
 
     fn has_key(&self, headers: &HeaderMap) -> bool {
@@ -88,6 +95,12 @@ impl Guard {
         let differences = key.bytes().zip(given.bytes()).fold(0, |all, (a, b)| all | (a ^ b));
         scheme.eq_ignore_ascii_case("bearer") && given.len() == key.len() && differences == 0
     }
+}
+
+/// Without the port. One with a user has none.
+fn name_of(authority: &str) -> Option<String> {
+    let parsed = authority.parse::<Authority>().ok().filter(|_| !authority.contains('@'))?;
+    Some(parsed.host().to_owned())
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -88,6 +88,11 @@ def test_an_answer_can_be_sent_back_and_seeds_vary_unless_given(client):
     assert first != second or any(it != first for it in others)
 
 
+def test_fields_that_change_nothing_are_taken(client):
+    idle = {"safety_identifier": "a", "prompt_cache_key": "b", "service_tier": "auto"}
+    assert client.chat.completions.create(**CHAT, **idle, modalities=["text"]).choices
+
+
 def test_errors_are_the_clients_own(client, serve):
     with pytest.raises(openai.BadRequestError) as refused:
         client.chat.completions.create(**CHAT, frequency_penalty=1, stream=True)

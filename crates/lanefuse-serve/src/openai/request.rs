@@ -64,6 +64,9 @@ impl Request {
 fn changes_nothing(name: &str, value: &Value) -> bool {
     match name {
         "model" | "user" | "metadata" | "parallel_tool_calls" => true,
+        "safety_identifier" | "prompt_cache_key" => true,
+        "service_tier" => value == "auto" || value == "default",
+        "modalities" => *value == json!(["text"]),
         "n" | "best_of" | "repetition_penalty" => value.as_f64() == Some(1.0),
         "frequency_penalty" | "presence_penalty" => value.as_f64() == Some(0.0),
         "echo" | "store" => value == false,
