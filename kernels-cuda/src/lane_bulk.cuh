@@ -53,5 +53,16 @@ public:
     }
 };
 
+// Adds one to a count in shared memory, and gives the sum. A copy that this thread then starts
+// comes after the reads of all who have counted.
+LF_DEVICE u32 count_reader(u32* count) {
+    u32 before;
+    asm volatile("atom.acq_rel.cta.shared.add.u32 %0, [%1], 1;"
+                 : "=r"(before)
+                 : "r"(u32(__cvta_generic_to_shared(count)))
+                 : "memory");
+    return before + 1;
+}
+
 }  // namespace lf
 #endif

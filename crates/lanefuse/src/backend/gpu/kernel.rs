@@ -1,10 +1,15 @@
 //! Kernels as declarations: which device function, with which template arguments and launch bounds.
 
+use std::ops::Range;
+
 use crate::backend::BackendKind;
 use crate::layout::DType;
 
 /// The AMD processors for which `lane_strip.cuh` is written.
 const WITH_MFMA: [&str; 3] = ["gfx90a", "gfx942", "gfx950"];
+/// The shared memory that a block may have on every GPU from sm_80 on, and those that give more.
+const COMMON_ROOM_BYTES: u32 = 99 << 10;
+const WITH_MORE_ROOM: Range<u32> = 90..120;
 const CUSTOM_PARAMS: &str = "custom::Params";
 
 /// A kernel header, embedded in the library.
@@ -159,12 +164,20 @@ impl Kernel {
         let capability = || arch.strip_prefix("sm_")?.parse().ok();
         self.capability.is_none()
             || capability() >= self.capability
+                && (self.room_bytes <= COMMON_ROOM_BYTES
+                    || capability().is_some_and(|it| WITH_MORE_ROOM.contains(&it)))
             || self.is_on_matrix_units
                 && WITH_MFMA.iter().any(|it| arch.split(':').next() == Some(it))
     }
 
     /// The GPUs that it [suits](Self::suits), for people.
     pub(crate) fn needs(&self) -> String {
+        if self.room_bytes > COMMON_ROOM_BYTES {
+            return format!(
+                "sm_{} or later, before sm_{}",
+                WITH_MORE_ROOM.start, WITH_MORE_ROOM.end
+            );
+        }
         let of_amd = if self.is_on_matrix_units { ", or CDNA 2 or later" } else { "" };
         self.capability
             .map_or("gpu".into(), |capability| format!("sm_{capability} or later{of_amd}"))

@@ -200,6 +200,11 @@ fn with_experts() -> Vec<Case> {
             .routed(7, 3)
             .packed()
             .sized(Size::Real),
+        // With so many tokens a block has a whole row of y, and more weights than it can hold.
+        dense(Q4K, BF16, [140, 71, 4096], "per-slot summed strays")
+            .routed(5, 4)
+            .packed()
+            .sized(Size::Real),
         dense(Q6K, BF16, [100, 70, 768], "per-slot summed residual skewed")
             .routed(16, 4)
             .raw()

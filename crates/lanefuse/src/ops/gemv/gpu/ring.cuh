@@ -100,7 +100,7 @@ struct Ring {
     // One lane calls it, when the whole wave has read its stretch.
     LF_DEVICE void release(u32 index, u32 place, u32 round) const {
         if (index + p.places.value >= batches) return;
-        if (atomic_add(&places[place].ended_stretches, 1u) + 1 == (round + 1) * p.stretches.value)
+        if (count_reader(&places[place].ended_stretches) == (round + 1) * p.stretches.value)
             fetch(index + p.places.value, place);
     }
 };
@@ -137,6 +137,7 @@ LF_DEVICE void multiply_batches(const Ring& ring, u32 x_rows, ItemSums* item_sum
             }
         }
         const f32 total = sum_of_two(sums[0], sums[1], team);
+        wave_sync();
         if (lane_index() == 0) ring.release(index, place, round);
         if (const u32 pair = first_pair + own; member < 2 && pair < share.pairs)
             item_sums[(term * p.stretches.value + stretch) * share.pairs + pair][member] = total;

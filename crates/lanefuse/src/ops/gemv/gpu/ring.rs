@@ -85,8 +85,8 @@ impl Geometry {
     }
 
     /// Whether a batch's rows are one aligned span.
-    fn can_copy(&self, matrix: &Matrix) -> bool {
-        [0, self.row_bytes].contains(&matrix.row_step)
+    fn can_copy(&self, matrix: &Matrix, rows: usize) -> bool {
+        (!matrix.is_present() || rows == 1 || matrix.row_step == self.row_bytes)
             && (matrix.address | matrix.expert_step).is_multiple_of(VECTOR_BYTES)
     }
 }
@@ -105,7 +105,8 @@ fn accepts(problem: &Problem) -> Result<(), &'static str> {
 
 unsafe fn launch(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let (call, geometry) = (Call::new(problem, operands), Geometry::new(problem));
-    if !(is_aligned(&call) && geometry.can_copy(&call.weight) && geometry.can_copy(&call.gate)) {
+    let can_copy = |matrix| geometry.can_copy(matrix, problem.rows);
+    if !(is_aligned(&call) && can_copy(&call.weight) && can_copy(&call.gate)) {
         // SAFETY: the caller's promises are passed on, and `single` accepts the problem too.
         return unsafe { single(problem, operands, launcher) };
     }
