@@ -113,7 +113,7 @@ fn optimiser_ops(device: &Device, x: &Tensor, y: &mut Tensor) -> Result<()> {
         Sum::all().run_into(&*y, &mut norm)?;
         Sum::leading_axes().accumulate(true).run_into(&*y, &mut grads)?;
         GradNorm::new().max_norm(1.0).run_into(&grads, &mut norm, &mut factor, None)?;
-        let (op, working) = (AdamW::new().grad_scale(&factor), Some(working.view_mut()));
+        let (op, working) = (AdamW::new().grad_scale_tensor(&factor), Some(working.view_mut()));
         op.run_in_place(&mut params, &grads, &mut m, &mut v, &mut step, working)
     };
     assert_eq!(allocations_when_repeated(calls)?, 0, "the optimiser's ops");
@@ -190,7 +190,7 @@ fn products(device: &Device) -> Result<()> {
     let (mut x, mut y) = (zeros(&[30, 2, 32])?, zeros(&[30, 8])?);
     let calls = || {
         Embedding::new(&table).run_into(&ids, &mut x)?;
-        Gemv::new(&experts).gate(&experts).ids(&ids).expert_weights(&shares).accumulate(&x, &mut y)
+        Gemv::new(&experts).gate(&experts).ids(&ids).expert_weights(&shares).accumulate_into(&x, &mut y)
     };
     assert_eq!(allocations_when_repeated(calls)?, 0, "embedding and gemv");
     Ok(())

@@ -210,7 +210,7 @@ fn wrong_arguments_are_named(device: &Device) -> Result<()> {
     assert_error(op().out_type(DType::BF16).run(&x), &["`out_type`", "bf16"]);
     assert_error(op().limit(-1.0).run(&x), &["`limit`", "-1"]);
     assert_error(
-        op().residual(&x).accumulate(&x, &mut counting(device, [1, 8])?),
+        op().residual(&x).accumulate_into(&x, &mut counting(device, [1, 8])?),
         &["`residual`", "accumulate"],
     );
     let ids = Tensor::zeros(device, DType::I32, [3, 2])?;

@@ -130,7 +130,7 @@ fn a_bad_gradient_changes_nothing(device: &Device) -> Result<()> {
         grads.view_mut().narrow(0, 777..778)?.copy_from_slice(&[bad])?;
         let clip = GradNorm::new().max_norm(1.0).run(&grads)?;
         state.advance(&AdamW::new().grad_norm(&clip.norm), &grads)?;
-        state.advance(&AdamW::new().grad_scale(&clip.factor), &grads)?;
+        state.advance(&AdamW::new().grad_scale_tensor(&clip.factor), &grads)?;
         assert!(state.bits()? == before, "with {bad}");
     }
     Ok(())
@@ -151,7 +151,7 @@ fn one_graph_serves_every_step(device: &Device) -> Result<()> {
             &mut factor,
             None,
         )?;
-        replayed.advance(&AdamW::new().lr_tensor(&lr).grad_scale(&factor).grad_norm(&norm), &grads)
+        replayed.advance(&AdamW::new().lr_tensor(&lr).grad_scale_tensor(&factor).grad_norm(&norm), &grads)
     })?;
     for (seed, rate, spread) in
         [(1, 0.1, 4.0), (2, 0.2, f32::INFINITY), (3, 0.3, 0.5), (4, 0.0, 9.0)]
@@ -161,7 +161,7 @@ fn one_graph_serves_every_step(device: &Device) -> Result<()> {
         inv_scale.view_mut().copy_from_slice(&[1.0 / seed as f32])?;
         graph.replay()?;
         let clip = clipping.clone().inv_scale(1.0 / seed as f32).run(&grads)?;
-        called.advance(&AdamW::new().lr(rate).grad_scale(&clip.factor), &grads)?;
+        called.advance(&AdamW::new().lr(rate).grad_scale_tensor(&clip.factor), &grads)?;
         assert!(replayed.bits()? == called.bits()?, "at seed {seed}");
     }
     assert_eq!(replayed.step.to_vec::<i32>()?, [3]);

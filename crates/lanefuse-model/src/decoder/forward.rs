@@ -299,7 +299,7 @@ impl Decoder {
     ) -> Result<()> {
         let (rows, scale) = (x.shape()[0], self.config.residual_multiplier);
         if self.is_fused {
-            return product.scale(scale).accumulate(x, first_rows(stream, rows)?);
+            return product.scale(scale).accumulate_into(x, first_rows(stream, rows)?);
         }
         let mut branch = first_rows(room, rows)?;
         product.run_into(x, &mut branch)?;

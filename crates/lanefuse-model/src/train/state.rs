@@ -86,7 +86,7 @@ impl State {
         let adamw = AdamW::new().betas(BETAS[0], BETAS[1]).eps(EPS);
         let adamw =
             adamw.segments(&self.ends, &self.decays).rounding(self.rounding).seed(self.seed);
-        let adamw = adamw.lr_tensor(lr).grad_scale(factor).grad_norm(norm);
+        let adamw = adamw.lr_tensor(lr).grad_scale_tensor(factor).grad_norm(norm);
         for (index, Piece { flat, own }) in self.share.pieces.iter().enumerate() {
             let working = self.weights.working.view_mut().narrow(0, flat.clone())?;
             let (master, working) = match &mut self.weights.master {

@@ -31,7 +31,7 @@ use crate::tensor::{Device, Tensor, View, ViewMut};
 /// let mut step = Tensor::zeros(&device, DType::I64, [])?;
 ///
 /// let clip = GradNorm::new().max_norm(1.0).run(&grads)?;
-/// let adamw = AdamW::new().lr(0.25).weight_decay(0.0).grad_scale(&clip.factor);
+/// let adamw = AdamW::new().lr(0.25).weight_decay(0.0).grad_scale_tensor(&clip.factor);
 /// adamw.grad_norm(&clip.norm).run_in_place(&mut params, &grads, &mut m, &mut v, &mut step, None)?;
 /// assert!((params.to_vec::<f32>()?[0] - 0.75).abs() < 1e-6);
 /// assert_eq!(step.to_vec::<i64>()?, [1]);
@@ -130,7 +130,7 @@ impl<'a> AdamW<'a> {
 
     /// Multiplies the gradients by one `f32` on the device, such as the factor of
     /// [`GradNorm`](crate::GradNorm). Unless it is finite, the call changes nothing.
-    pub fn grad_scale(self, factor: impl Into<View<'a>>) -> Self {
+    pub fn grad_scale_tensor(self, factor: impl Into<View<'a>>) -> Self {
         Self { grad_scale: Some(factor.into()), ..self }
     }
 

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use crate::simd::{self, Simd, Vector};
 
 /// How a gate `v` and a value `u` combine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 pub enum GluKind {
     /// `silu(v) * u`.
@@ -27,7 +27,7 @@ impl GluKind {
 }
 
 /// Which formula GELU takes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 pub enum GeluKind {
     /// `x` times the normal distribution function of `x`.

@@ -88,7 +88,7 @@ impl<'a> CrossEntropy<'a> {
     }
 
     /// Makes [`run`](Self::run) give the gradient of the logits.
-    pub fn gradient(self, gives_gradient: bool) -> Self {
+    pub fn grad_logits(self, gives_gradient: bool) -> Self {
         Self { gives_gradient, ..self }
     }
 
@@ -111,7 +111,7 @@ impl<'a> CrossEntropy<'a> {
     }
 
     /// Runs the op into the caller's `loss`, and `grad_logits` if there is one. There must be if it
-    /// was [asked for](Self::gradient).
+    /// was [asked for](Self::grad_logits).
     pub fn run_into<'b>(
         &self,
         logits: impl Into<View<'b>>,

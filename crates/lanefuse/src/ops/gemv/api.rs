@@ -23,7 +23,7 @@ use crate::tensor::{Device, Tensor, View, ViewMut};
 /// let weight = Tensor::from_slice(&device, &[1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
 /// let x = Tensor::from_slice(&device, &[1.0f32, 1.0], [1, 2])?;
 /// let mut stream = Tensor::from_slice(&device, &[10.0f32, 20.0], [1, 2])?;
-/// Gemv::new(&weight).scale(2.0).accumulate(&x, &mut stream)?;
+/// Gemv::new(&weight).scale(2.0).accumulate_into(&x, &mut stream)?;
 /// assert_eq!(stream.to_vec::<f32>()?, [16.0, 34.0]);
 /// # Ok::<(), lanefuse::Error>(())
 /// ```
@@ -106,7 +106,7 @@ impl<'a> Gemv<'a> {
         Self { scale, ..self }
     }
 
-    /// Of the result's shape. To add to the result's own memory, see [`accumulate`](Self::accumulate).
+    /// Of the result's shape. To add to the result's own memory, see [`Self::accumulate_into`].
     pub fn residual(self, residual: impl Into<View<'a>>) -> Self {
         self.with_tensor(RESIDUAL, residual.into())
     }
@@ -163,7 +163,11 @@ impl<'a> Gemv<'a> {
     }
 
     /// Adds the result to `y`, which so is the residual. There must be no other.
-    pub fn accumulate<'b>(&self, x: impl Into<View<'b>>, y: impl Into<ViewMut<'b>>) -> Result<()> {
+    pub fn accumulate_into<'b>(
+        &self,
+        x: impl Into<View<'b>>,
+        y: impl Into<ViewMut<'b>>,
+    ) -> Result<()> {
         if let Some(residual) = self.tensors[RESIDUAL] {
             return Err(wrong(
                 RESIDUAL,
