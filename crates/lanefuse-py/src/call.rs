@@ -11,7 +11,7 @@ use crate::array::Array;
 use crate::devices;
 use crate::dlpack::{Borrowed, Place};
 use crate::errors::{Argument, exception};
-use crate::frameworks::{self, Framework};
+use crate::frameworks::{self, Framework, Torch};
 
 pub struct Call<'py> {
     first: Bound<'py, PyAny>,
@@ -20,6 +20,8 @@ pub struct Call<'py> {
     pub device: Device,
     /// Whether some tensor's owner knows nothing of the stream, and may free or read it at once.
     pub must_finish: bool,
+    /// The outputs that the caller gave, and that are PyTorch's.
+    overwritten: Vec<Bound<'py, PyAny>>,
 }
 
 /// Memory that an op writes.
@@ -36,7 +38,9 @@ impl<'py> Call<'py> {
     ) -> PyResult<(Self, Borrowed<'py>)> {
         let (py, framework) = (first.py(), Framework::of(&first, argument)?);
         if let Framework::Torch(torch) = framework {
+            torch.refuse_tracing(py, argument)?;
             let borrowed = framework.borrow(&first, None, argument, spec.types)?;
+            let borrowed = framework.vet_memory(&first, borrowed, argument)?;
             let (place, mut device) =
                 (borrowed.place, devices::open(py, borrowed.place, argument)?);
             if place != Place::CPU {
@@ -44,13 +48,17 @@ impl<'py> Call<'py> {
                 // SAFETY: PyTorch's streams are of the primary context, and last as long as the process.
                 device = unsafe { device.with_raw_stream(stream as _) }.map_err(exception)?;
             }
-            return Ok((Self { first, framework, place, device, must_finish: false }, borrowed));
+            return Ok((Self::on(first, framework, place, device), borrowed));
         }
         let place = frameworks::place_of(&first, argument)?;
         let device = devices::open(py, place, argument)?;
-        let mut call = Self { first: first.clone(), framework, place, device, must_finish: false };
+        let mut call = Self::on(first.clone(), framework, place, device);
         let borrowed = call.borrow_from(framework, &first, argument, spec.types)?;
         Ok((call, borrowed))
+    }
+
+    fn on(first: Bound<'py, PyAny>, framework: Framework, place: Place, device: Device) -> Self {
+        Self { first, framework, place, device, must_finish: false, overwritten: Vec::new() }
     }
 
     pub fn is_on_cpu(&self) -> bool {
@@ -63,7 +71,8 @@ impl<'py> Call<'py> {
         argument: Argument,
         types: &[DType],
     ) -> PyResult<Borrowed<'py>> {
-        self.borrow_from(Framework::of(tensor, argument)?, tensor, argument, types)
+        let owner = Framework::of(tensor, argument)?;
+        owner.vet_memory(tensor, self.borrow_from(owner, tensor, argument, types)?, argument)
     }
 
     fn borrow_from(
@@ -104,13 +113,19 @@ impl<'py> Call<'py> {
     ) -> PyResult<Output<'py>> {
         let owner = Framework::of(&tensor, argument)?;
         let borrowed = self.borrow_from(owner, &tensor, argument, types)?;
+        let borrowed = owner.vet_memory(&tensor, borrowed, argument)?;
         if !borrowed.is_writable.map_or_else(|| owner.is_writable(&tensor), Ok)? {
             return Err(argument.error::<PyValueError>("it is written, but is read-only"));
         }
-        if let Framework::Torch(torch) = owner {
-            torch.mark_written(&tensor)?;
+        if let Framework::Torch(_) = owner {
+            self.overwritten.push(tensor.clone());
         }
         Ok(Output::Foreign(tensor, borrowed))
+    }
+
+    /// For a call that has not been refused.
+    pub fn mark_written(&self) -> PyResult<()> {
+        self.overwritten.iter().try_for_each(Torch::mark_written)
     }
 
     pub fn allocate(&mut self, layout: &Layout, argument: Argument) -> PyResult<Output<'py>> {

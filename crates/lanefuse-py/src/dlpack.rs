@@ -184,6 +184,15 @@ impl<'py> Borrowed<'py> {
             })
         }
     }
+
+    /// The address after its last element, unless it has none.
+    pub fn end(&self) -> Option<usize> {
+        let Self { layout, pointer, .. } = self;
+        let mut axes = layout.shape().iter().zip(layout.strides());
+        let last =
+            axes.try_fold(0, |sum, (size, stride)| Some(sum + size.checked_sub(1)? * stride));
+        Some(pointer.addr().saturating_add((last? + 1) * layout.dtype().size()))
+    }
 }
 
 impl RawTensor {

@@ -78,6 +78,7 @@ impl Op {
             lanefuse::Error::Argument { op: "with_scratch", .. } => of_workspace.blame(error),
             _ => exception(error),
         })?;
+        call.mark_written()?;
         let results = written.into_iter().map(|it| it.map(|it| call.result(it)).transpose());
         PyTuple::new(py, results.collect::<PyResult<Vec<_>>>()?)
     }

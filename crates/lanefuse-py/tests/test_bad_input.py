@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.testing._internal.two_tensor import TwoTensor
 
 import lanefuse
 
@@ -17,6 +18,13 @@ def read_only():
     array = np.ones((2, 4), np.float32)
     array.flags.writeable = False
     return array
+
+
+def in_storage_of(bytes_left):
+    whole = ones(4000, 4)
+    view = whole[-2:]
+    whole.untyped_storage().resize_(bytes_left)
+    return view
 
 
 class Exporting:
@@ -38,6 +46,12 @@ UNREADABLE = {
     "meta": lambda: ones(device="meta"),
     "fake": lambda: FakeTensorMode().from_tensor(ones()),
     "no memory": lambda: torch._efficientzerotensor(2, 4),
+    "view of no memory": lambda: torch._efficientzerotensor(3, 4)[1:],
+    "view of a fake": lambda: FakeTensorMode().from_tensor(ones(3, 4)[1:]),
+    "view of a wrapper": lambda: TwoTensor(ones(3, 4), ones(3, 4))[1:],
+    "freed storage": lambda: in_storage_of(0),
+    "shrunk storage": lambda: in_storage_of(4000 * 16 - 1),
+    "masked": lambda: np.ma.ones((2, 4), np.float32),
     "backwards": lambda: np.ones((2, 4), np.float32)[::-1],
     "byte-swapped": lambda: np.ones((2, 4), ">f4"),
     "misaligned": lambda: np.frombuffer(bytearray(33), np.float32, offset=1).reshape(2, 4),
@@ -151,8 +165,9 @@ def test_autograd_notices_a_saved_tensor_that_was_written():
         product.backward()
 
 
-def test_a_tensor_whose_storage_was_taken_away():
-    shrunk = ones(1000, 1000)
-    shrunk.untyped_storage().resize_(0)
-    with pytest.raises((TypeError, ValueError), match="`x`"):
-        lanefuse.gelu(shrunk)
+def test_a_refused_call_leaves_a_saved_tensor_usable():
+    saved = ones()
+    product = (ones(requires_grad=True) * saved).sum()
+    with pytest.raises(ValueError, match="`out`"):
+        lanefuse.add(ones(3), ones(3), out=saved)
+    product.backward()

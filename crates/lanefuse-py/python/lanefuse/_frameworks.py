@@ -10,6 +10,10 @@ def is_of(module: str, tensor: object) -> bool:
     return isinstance(tensor, getattr(sys.modules.get(module), "ndarray", ()))
 
 
+def is_masked(tensor: object) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+
+
 def is_mutable(tensor: object) -> bool:
     """For a tensor whose capsule does not tell. NumPy shares no read-only array in such a one."""
     return is_of("numpy", tensor) or is_of("cupy", tensor)

@@ -25,6 +25,9 @@ class Result:
     def __len__(self) -> int:
         return len(list(self.__iter__()))
 
+    def __bool__(self) -> bool:
+        return True
+
     def __getitem__(self, at: int | slice) -> Any:
         return tuple(self.__iter__())[at]
 

@@ -34,10 +34,17 @@ pub fn is_tensor(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     object.hasattr(intern!(object.py(), "__dlpack__"))
 }
 
+fn is_masked(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    helper(object.py(), intern!(object.py(), "is_masked"))?.call1((object,))?.extract()
+}
+
 impl Framework {
     pub fn of(tensor: &Bound<'_, PyAny>, argument: Argument) -> PyResult<Self> {
         match Torch::of(tensor)? {
             Some(torch) => torch.vet(tensor, argument).map(|()| Self::Torch(torch)),
+            None if is_masked(tensor)? => {
+                Err(argument.error::<PyTypeError>("its mask would be ignored; call filled()"))
+            }
             None if is_tensor(tensor)? => Ok(Self::Other),
             None => {
                 let given = tensor.get_type().name()?;
@@ -64,6 +71,19 @@ impl Framework {
         let refused =
             |cause| argument.wrap::<PyTypeError>(tensor.py(), "it cannot be shared", cause);
         Borrowed::new(capsule.map_err(refused)?, argument, types)
+    }
+
+    /// Refuses a tensor of the caller's whose capsule tells of memory that it does not have.
+    pub fn vet_memory<'py>(
+        self,
+        tensor: &Bound<'py, PyAny>,
+        borrowed: Borrowed<'py>,
+        argument: Argument,
+    ) -> PyResult<Borrowed<'py>> {
+        if let Self::Torch(_) = self {
+            Torch::vet_storage(tensor, &borrowed, argument)?;
+        }
+        Ok(borrowed)
     }
 
     /// For a tensor whose capsule does not tell.

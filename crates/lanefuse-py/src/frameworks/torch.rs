@@ -1,13 +1,13 @@
 //! PyTorch: its streams, its allocator, and what its tensors hold that DLPack cannot tell.
 
 use lanefuse::{DType, Layout};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 
-use crate::dlpack::{Place, TYPES, place_in_types};
+use crate::dlpack::{Borrowed, Place, TYPES, place_in_types};
 use crate::errors::Argument;
 
 pub struct Torch {
@@ -15,6 +15,8 @@ pub struct Torch {
     tensor: Py<PyAny>,
     to_dlpack: Py<PyAny>,
     forward_ad: Py<PyAny>,
+    is_jit_tracing: Py<PyAny>,
+    count_dispatch_modes: Py<PyAny>,
     /// The keywords that ask for each of `TYPES`, where PyTorch has it.
     dtypes: Vec<Option<Py<PyDict>>>,
 }
@@ -43,7 +45,10 @@ impl Torch {
             keywords.set_item("dtype", module.getattr(name).ok()?).ok()?;
             Some(keywords.unbind())
         };
+        let native = |name| module.getattr("_C")?.getattr(name).map(Bound::unbind);
         Ok(Self {
+            is_jit_tracing: native("_is_tracing")?,
+            count_dispatch_modes: native("_len_torch_dispatch_stack")?,
             tensor: module.getattr("Tensor")?.unbind(),
             to_dlpack: py.import("torch.utils.dlpack")?.getattr("to_dlpack")?.unbind(),
             forward_ad: py.import("torch.autograd.forward_ad")?.into_any().unbind(),
@@ -72,6 +77,38 @@ impl Torch {
         Ok(())
     }
 
+    /// A trace would hold the allocation of an output, and nothing that fills it.
+    pub fn refuse_tracing(&self, py: Python<'_>, argument: Argument) -> PyResult<()> {
+        let fault = if self.is_jit_tracing.bind(py).call0()?.is_truthy()? {
+            "torch.jit.trace would miss this call; use torch.export"
+        } else if self.count_dispatch_modes.bind(py).call0()?.is_truthy()? {
+            "a dispatch mode would miss this call; import lanefuse.torch"
+        } else {
+            return Ok(());
+        };
+        Err(argument.error::<PyRuntimeError>(fault))
+    }
+
+    /// A capsule is made even of a view whose storage has shrunk, or never had memory.
+    pub fn vet_storage(
+        tensor: &Bound<'_, PyAny>,
+        borrowed: &Borrowed<'_>,
+        argument: Argument,
+    ) -> PyResult<()> {
+        let py = tensor.py();
+        let extent = || -> PyResult<(usize, usize)> {
+            let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+            let number = |method| storage.call_method0(method)?.extract();
+            Ok((number(intern!(py, "data_ptr"))?, number(intern!(py, "nbytes"))?))
+        };
+        let Some(end) = borrowed.end() else { return Ok(()) };
+        match extent() {
+            Ok((start, bytes)) if start != 0 && end <= start + bytes => Ok(()),
+            Ok(_) => Err(argument.error::<PyTypeError>("its storage does not hold its elements")),
+            Err(cause) => Err(argument.wrap::<PyTypeError>(py, "it has no storage", cause)),
+        }
+    }
+
     /// No stream waits for it, as one would after `__dlpack__`.
     pub fn capsule<'py>(&self, tensor: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         self.to_dlpack.bind(tensor.py()).call1((tensor,))
@@ -95,7 +132,7 @@ impl Torch {
     }
 
     /// Lets autograd notice if it has saved the tensor's old values.
-    pub fn mark_written(&self, tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+    pub fn mark_written(tensor: &Bound<'_, PyAny>) -> PyResult<()> {
         static INCREMENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let increment =
             INCREMENT.import(tensor.py(), "torch.autograd.graph", "increment_version")?;

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import lanefuse
+from lanefuse.torch._library import with_autograd
 from lanefuse.torch._rows import with_contiguous_rows
 
 
@@ -35,6 +36,12 @@ class RowLosses(torch.autograd.Function):
         return result.grad_logits, None, None, None
 
 
+ROW_LOSSES = with_autograd(
+    "row_losses(Tensor logits, Tensor targets, int ignore_index, int? classes) -> Tensor",
+    RowLosses.apply,
+)
+
+
 def cross_entropy(
     logits: Tensor,
     targets: Tensor,
@@ -59,7 +66,7 @@ def cross_entropy(
             f"cross_entropy: `reduction`: expected mean, sum or none, got {reduction!r}"
         )
     logits, targets = with_contiguous_rows(logits), with_contiguous_rows(targets)
-    losses = RowLosses.apply(logits, targets, ignore_index, classes)
+    losses: Tensor = ROW_LOSSES(logits, targets, ignore_index, classes)
     if reduction == "mean":
         return losses.sum() / (targets != ignore_index).sum()
     return losses.sum() if reduction == "sum" else losses

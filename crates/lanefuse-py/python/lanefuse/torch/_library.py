@@ -1,18 +1,22 @@
-"""Registers the ops with torch.library, and sends them there while torch.compile traces.
+"""Registers the ops with torch.library, and sends them there while PyTorch traces.
 
 Each becomes three operators: NAME returns new outputs, NAME_into writes given ones, and NAME_empty
 only allocates. All take the op's inputs and options in their declared order.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils import _pytree
 
 from lanefuse import _ops
 from lanefuse._declarations import OPS, Op
 from lanefuse._native import NO_AUTOGRAD
+from lanefuse._results import Result
 from lanefuse.torch._shapes import output_forms
 
 # Its operators last as long as it does.
@@ -23,12 +27,39 @@ def register_all() -> None:
     for op in OPS.values():
         Operators(op).register()
         setattr(_ops, f"_run_{op.name}", traceable(op))
+    for kind in Result.__subclasses__():
+        _pytree.register_pytree_node(
+            kind,
+            lambda result: ([getattr(result, it) for it in result._fields], None),
+            partial(result_of, kind),
+            serialized_type_name=f"lanefuse.{kind.__name__}",
+        )
+
+
+def result_of(kind: Callable[..., Result], fields: Sequence[Any], _: None) -> Result:
+    return kind(*fields)
+
+
+def is_traced() -> bool:
+    """By torch.compile, torch.export or a dispatch mode."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def with_autograd(schema: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, as one operator in a trace. Torch.export and torch.func would otherwise take
+    an `autograd.Function` for its forward pass alone."""
+    name = LIBRARY.define(schema)
+    LIBRARY.impl(name, function, "CompositeImplicitAutograd")
+    operator = getattr(torch.ops.lanefuse, name)
+    return lambda *args: (operator if is_traced() else function)(*args)
 
 
 class Operators:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.options = slice(len(op.inputs), len(op.inputs) + len(op.options))
+        self.names = [it.name for specs in (op.inputs, op.options, op.outputs) for it in specs]
+        self.names.append("workspace")
 
     def register(self) -> None:
         op = self.op
@@ -40,14 +71,16 @@ class Operators:
         written = [f"Tensor(a{at}!)? {name}" for at, name in enumerate(names)]
         returned = ", ".join(["Tensor?"] * len(op.outputs))
         for suffix, more, results, real, fake in [
-            ("", ["bool[] wanted"], returned, self.run, self.fake_run),
+            ("", ["bool[] wanted"], returned, self.run, self.empty),
             ("_empty", ["bool[] wanted"], returned, self.empty, self.empty),
-            ("_into", written, "", self.run_into, self.fake_run_into),
+            ("_into", written, "", self.run_into, lambda *_: None),
         ]:
             name = op.name + suffix
             LIBRARY.define(f"{name}({', '.join([*shared, *more, 'str? variant'])}) -> ({results})")
             LIBRARY.impl(name, real, "CompositeExplicitAutograd")
             torch.library.register_fake(f"lanefuse::{name}", fake, lib=LIBRARY)
+            guard = partial(self.refuse_gradients, getattr(torch.ops.lanefuse, name).default)
+            LIBRARY.impl(name, guard, "Autograd")
 
     def returned(self, outputs: Sequence[Tensor | None]) -> Any:
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
@@ -72,17 +105,17 @@ class Operators:
             ]
         )
 
-    def fake_run(self, *args: Any) -> Any:
-        self.fake_run_into(*args[: self.options.start])
-        return self.empty(*args)
-
-    def fake_run_into(self, *args: Any) -> None:
-        """A compiled graph runs with gradients off, so only here can their loss be seen."""
-        op = self.op
-        names = [it.name for specs in (op.inputs, op.options, op.outputs) for it in specs]
-        for name, arg in zip([*names, "workspace"], args, strict=False):
-            if isinstance(arg, Tensor) and arg.requires_grad and torch.is_grad_enabled():
-                raise RuntimeError(f"{op.name}: `{name}`: {NO_AUTOGRAD}")
+    def refuse_gradients(self, operator: Callable[..., Any], *args: Any) -> Any:
+        """In autograd's place, where it can still be seen that one would be lost."""
+        is_recording, is_dual = torch.is_grad_enabled(), forward_ad._current_level >= 0
+        for name, arg in zip(self.names, args, strict=False) if is_recording or is_dual else ():
+            if isinstance(arg, Tensor):
+                if is_recording and arg.requires_grad:
+                    raise RuntimeError(f"{self.op.name}: `{name}`: {NO_AUTOGRAD}")
+                if is_dual and forward_ad.unpack_dual(arg).tangent is not None:
+                    raise RuntimeError(f"{self.op.name}: `{name}`: its tangent would be lost")
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*args)
 
 
 def traceable(op: Op) -> Callable[..., Any]:
@@ -93,7 +126,7 @@ def traceable(op: Op) -> Callable[..., Any]:
     has_twin = tuple(op.has_option(it.name) for it in op.inputs)
 
     def run(inputs: Any, options: Any, outputs: Any, workspace: Any, variant: str | None) -> Any:
-        if not (torch.compiler.is_compiling() and isinstance(inputs[0], Tensor)):
+        if not (is_traced() and isinstance(inputs[0], Tensor)):
             return native(inputs, options, outputs, workspace, variant)
         shared = [
             None if twin and not isinstance(it, Tensor) else it

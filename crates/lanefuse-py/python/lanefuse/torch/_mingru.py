@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import lanefuse
+from lanefuse.torch._library import with_autograd
 from lanefuse.torch._rows import with_contiguous_rows
 
 
@@ -39,6 +40,18 @@ class Recurrence(torch.autograd.Function):
         return grads.grad_combined, grads.grad_x, grads.grad_state, None
 
 
+def recur(*tensors: Any) -> Any:
+    if torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors):
+        return Recurrence.apply(*tensors)
+    combined, x, state, resets = tensors
+    return tuple(lanefuse.mingru(combined, x=x, state=state, resets=resets))
+
+
+RECUR = with_autograd(
+    "recur(Tensor combined, Tensor? x, Tensor? state, Tensor? resets) -> (Tensor, Tensor)", recur
+)
+
+
 def mingru(
     combined: Tensor,
     *,
@@ -50,18 +63,12 @@ def mingru(
 
     `x` is converted to the type of `combined`, from which it differs under autocast.
     """
-    tensors = (
+    y, final_state = RECUR(
         with_contiguous_rows(combined),
         rows_of(x, combined.dtype),
         rows_of(state, torch.float32),
         rows_of(resets),
     )
-    if torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors):
-        y, final_state = Recurrence.apply(*tensors)
-    else:
-        y, final_state = lanefuse.mingru(
-            tensors[0], x=tensors[1], state=tensors[2], resets=tensors[3]
-        )
     return y, final_state
 
 
