@@ -1,5 +1,6 @@
 //! Runs the main job in each way that lanefuse reaches a user who has no checkout.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,6 +21,8 @@ const PUBLISHED: [&str; 7] = [
     "lanefuse-serve",
     "lanefuse-cli",
 ];
+/// With default features off.
+const MOST_DEPENDENCIES: usize = 45;
 const LOGITS: &str = "samples/gpt2-logits.safetensors";
 /// " Paris", which is GPT-2's first choice in the first row of those.
 const BEST_TOKEN: &str = "6342";
@@ -58,7 +61,9 @@ pub fn run(options: &Options) -> Result<()> {
     for way in ways {
         let started = Instant::now();
         match way {
-            Way::Lean => place.depend("lean", false),
+            Way::Lean => {
+                place.depend("lean", false).and_then(|()| place.count_dependencies("lean"))
+            }
             Way::Git => place.depend("full", true),
             Way::Package => place.package(),
             Way::Install => place.install(),
@@ -110,6 +115,13 @@ impl Place {
             printed.lines().nth(1).is_some_and(|it| it.contains("mat")),
             "it printed {printed}"
         );
+        Ok(())
+    }
+
+    fn count_dependencies(&self, name: &str) -> Result<()> {
+        let tree = self.within(name, "cargo tree --prefix none --no-dedupe").read()?;
+        let count = tree.lines().skip(1).collect::<HashSet<_>>().len();
+        ensure!(count <= MOST_DEPENDENCIES, "it has {count} dependencies");
         Ok(())
     }
 
