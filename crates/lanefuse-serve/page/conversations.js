@@ -4,15 +4,26 @@
 /**
  * @typedef {[text: string, probability: number]} Candidate
  * @typedef {{text: string, drawn?: Candidate, candidates?: Candidate[]}} Piece
- * @typedef {{role: "user" | "assistant", pieces: Piece[], seconds_to_first?: number, tokens_per_second?: number}} Message
+ * @typedef {{seconds_to_first?: number, tokens_per_second?: number, is_cut_short?: boolean}} Outcome
+ * @typedef {{role: "user" | "assistant", pieces: Piece[]} & Outcome} Message
  * @typedef {{format: 1, id: string, changed: number, messages: Message[]}} Conversation
  */
 
 const PREFIX = "lanefuse.conversation.";
 
+/**
+ * Those with changes that the storage lacks, by id. Their `changed` is still that of their last save.
+ * @type {Map<string, Conversation>}
+ */
+const unsaved = new Map();
+
+function newId() {
+  return crypto.getRandomValues(new Uint32Array(2)).join("-");
+}
+
 /** @returns {Conversation} */
 export function begin() {
-  return { format: 1, id: crypto.getRandomValues(new Uint32Array(2)).join("-"), changed: 0, messages: [] };
+  return { format: 1, id: newId(), changed: 0, messages: [] };
 }
 
 /** @param {Message} message */
@@ -34,27 +45,60 @@ function read(key) {
   }
 }
 
-/** The latest first. */
-export function all() {
+function readAll() {
   try {
-    const keys = Object.keys(localStorage).filter((it) => it.startsWith(PREFIX));
-    return keys.flatMap(read).sort((a, b) => b.changed - a.changed);
+    return Object.keys(localStorage).filter((it) => it.startsWith(PREFIX)).flatMap(read);
   } catch {
     return [];
   }
 }
 
-/** @param {Conversation} conversation */
-export function save(conversation) {
-  conversation.changed = Date.now();
+/** The latest first, and so the unsaved before all. */
+export function all() {
+  const saved = readAll().filter((it) => !unsaved.has(it.id));
+  return [...[...unsaved.values()].reverse(), ...saved.sort((a, b) => b.changed - a.changed)];
+}
+
+/**
+ * @param {Conversation} conversation
+ * @param {Message[]} messages
+ */
+export function change(conversation, messages) {
+  conversation.messages = messages;
+  unsaved.set(conversation.id, conversation);
+}
+
+/**
+ * @param {Conversation} conversation
+ * @param {string} [leftOut] The name of a field not to keep.
+ */
+function write(conversation, leftOut) {
+  const changed = Date.now();
+  const text = JSON.stringify({ ...conversation, changed }, (name, value) => (name === leftOut ? undefined : value));
   try {
-    localStorage.setItem(PREFIX + conversation.id, JSON.stringify(conversation));
+    localStorage.setItem(PREFIX + conversation.id, text);
   } catch {
-    throw new Error("The browser's storage is full or turned off, so this is not kept. Delete some conversations.");
+    return false;
   }
+  conversation.changed = changed;
+  return true;
+}
+
+/** Stores all changes, and tells whether there was room. */
+export function save() {
+  for (const conversation of [...unsaved.values()]) {
+    unsaved.delete(conversation.id);
+    // If another tab has gone on with it meanwhile, both versions stay.
+    if (read(PREFIX + conversation.id).some((it) => it.changed !== conversation.changed)) conversation.id = newId();
+    // The candidates take most of the room.
+    const isKept = write(conversation) || write(conversation, "candidates");
+    if (!isKept) unsaved.set(conversation.id, conversation);
+  }
+  return unsaved.size === 0;
 }
 
 /** @param {Conversation} conversation */
 export function remove(conversation) {
-  localStorage.removeItem(PREFIX + conversation.id);
+  unsaved.delete(conversation.id);
+  if (read(PREFIX + conversation.id).length) localStorage.removeItem(PREFIX + conversation.id);
 }

@@ -32,10 +32,19 @@ export function bar(share) {
 }
 
 /**
+ * Whether it is too long to read without an exponent.
+ * @param {number} value
+ */
+export function isExtreme(value) {
+  return value !== 0 && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e12);
+}
+
+/**
  * Three digits, or all of the whole part.
  * @param {number} value
  */
 export function digits(value) {
+  if (isExtreme(value)) return value.toLocaleString("en", { notation: "scientific", maximumSignificantDigits: 3 });
   const precision = Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 };
   return value.toLocaleString("en", precision);
 }

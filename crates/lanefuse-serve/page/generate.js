@@ -42,14 +42,15 @@ function pieceOfCompletion({ text, logprobs }) {
 }
 
 /**
- * Fills `answer`, and yields each new piece. A model without a chat template continues the text.
+ * Fills `answer` as it comes. A model without a chat template continues the text.
  * @param {Model} model
  * @param {Message[]} history
  * @param {Message} answer
  * @param {Record<string, number>} settings
  * @param {AbortSignal} signal
+ * @param {() => void} onChange
  */
-export async function* generate(model, history, answer, settings, signal) {
+export async function generate(model, history, answer, settings, signal, onChange) {
   const messages = history.map((it) => ({ role: it.role, content: textOf(it) }));
   const [path, question, pieceOf] = model.has_chat_template
     ? ["v1/chat/completions", { messages, logprobs: true, top_logprobs: CANDIDATES }, pieceOfChat]
@@ -62,8 +63,8 @@ export async function* generate(model, history, answer, settings, signal) {
     // The browser's own count stands in until the server tells.
     const live = answer.pieces.length / (seconds - answer.seconds_to_first);
     answer.tokens_per_second = timings?.tokens_per_second ?? (Number.isFinite(live) ? live : 0);
-    if (!piece.text && !piece.drawn) continue;
-    answer.pieces.push(piece);
-    yield piece;
+    if (choices[0].finish_reason === "length") answer.is_cut_short = true;
+    if (piece.text || piece.drawn) answer.pieces.push(piece);
+    onChange();
   }
 }

@@ -12,12 +12,14 @@ import { getJson } from "./server.js";
 const FIRST_OP = "softmax-topk";
 
 /** @param {Row} row */
-function chartOf([shape, variant, us, floor, peer]) {
+function chartOf([shape, variant, alone, floor, peer]) {
+  // Our time in the peers' run, so that the bars agree with the gain. Runs differ, most of all on a CPU.
+  const us = peer ? peer[1] / peer[2] : alone;
   const longest = Math.max(us, floor, peer?.[1] ?? 0);
   /** @type {(kind: string, name: string, time: number) => HTMLElement} */
   const race = (kind, name, time) =>
     make("div", `race ${kind}`, make("span", "", name), bar(time / longest), make("span", "", `${digits(time)} µs`));
-  const share = `${Math.round((100 * floor) / us)}% of the floor`;
+  const share = `${Math.round((100 * floor) / us)}% of the estimated floor`;
   return make(
     "li",
     "",

@@ -9,7 +9,9 @@ async function askForKey() {
   const dialog = byId("key-dialog", HTMLDialogElement);
   if (!dialog.open) dialog.showModal();
   await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  key = byId("key", HTMLInputElement).value.trim();
+  // Escape skips the form's check, and a header cannot hold every text.
+  const field = byId("key", HTMLInputElement);
+  key = field.validity.valid ? field.value.trim() : "";
 }
 
 /**

@@ -1,9 +1,12 @@
 // A training run's curves, which follow it while it goes on.
 
-import { byId, digits, make } from "./dom.js";
+import { byId, digits, isExtreme, make } from "./dom.js";
 import { getJson } from "./server.js";
 
-/** @typedef {[step: number, value: number][]} Curve */
+/**
+ * @typedef {[step: number, value: number][]} Curve
+ * @typedef {{count: number, latest: number}} Tally
+ */
 
 const POLL_MILLISECONDS = 1000;
 const HEIGHT = 190;
@@ -14,6 +17,8 @@ const CHARTS = [
   { "Gradient norm": "grad_norm" },
   { "Tokens a second": "tokens_per_second" },
 ];
+/** What the curves cannot show, by the same two names. */
+const FAULTS = { "Steps whose loss or gradient is not finite": "not_finite", "Skipped updates": "skipped" };
 
 /**
  * @param {string} tag
@@ -44,16 +49,21 @@ function axis(values, from, to, finest) {
   return { ticks: ticks.filter((it) => it <= least + span), place };
 }
 
+/** @param {number} tick */
+function label(tick) {
+  return isExtreme(tick) ? digits(tick) : tick.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 5 });
+}
+
 /**
  * @param {[string, Curve][]} curves
+ * @param {number[]} span The run's first and last step, so that a curve that ends early shows it.
  * @param {number} width
  */
-function chartOf(curves, width) {
+function chartOf(curves, span, width) {
   const points = curves.flatMap(([, curve]) => curve);
   const [left, right] = [MARGIN.left, width - MARGIN.right];
-  const x = axis(points.map((it) => it[0]), left, right, 1);
+  const x = axis(span, left, right, 1);
   const y = axis(points.map((it) => it[1]), HEIGHT - MARGIN.bottom, MARGIN.top, 0);
-  const label = (/** @type {number} */ it) => it.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 5 });
   const levels = y.ticks.flatMap((it) => [
     draw("line", { x1: left, x2: right, y1: y.place(it), y2: y.place(it) }),
     draw("text", { x: left - 6, y: y.place(it) + 4, "text-anchor": "end" }, label(it)),
@@ -68,6 +78,17 @@ function chartOf(curves, width) {
   return make("figure", "", make("figcaption", "", ...latest), draw("svg", described, ...levels, ...steps, ...lines));
 }
 
+/** @param {Record<string, Tally>} run */
+function showFaults(run) {
+  const lines = Object.entries(FAULTS).flatMap(([name, key]) => {
+    const { count, latest } = run[key];
+    return count ? [`${name}: ${count.toLocaleString("en")}, the latest at step ${latest.toLocaleString("en")}.`] : [];
+  });
+  const [faults, text] = [byId("faults", HTMLElement), lines.join("\n")];
+  // A screen reader would say it again.
+  if (faults.textContent !== text) faults.textContent = text;
+}
+
 /** @param {string} folder */
 async function refresh(folder) {
   const [run, charts] = [await getJson("page/curves"), byId("charts", HTMLElement)];
@@ -75,9 +96,10 @@ async function refresh(folder) {
     /** @type {[string, Curve][]} */
     const all = Object.entries(chart).map(([name, key]) => [name, run[key]]);
     const curves = all.filter(([, curve]) => curve.length);
-    return curves.length ? [chartOf(curves, charts.clientWidth)] : [];
+    return curves.length ? [chartOf(curves, run.span, charts.clientWidth)] : [];
   });
   charts.replaceChildren(...figures);
+  showFaults(run);
   const damage = run.damaged_lines ? `; unreadable lines: ${run.damaged_lines}` : "";
   return `${folder}: ${run.steps ? `${run.steps.toLocaleString("en")} steps` : "no step yet"}${damage}`;
 }

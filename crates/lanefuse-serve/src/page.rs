@@ -23,13 +23,15 @@ macro_rules! file {
 }
 
 /// Each one's route, type and text.
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 13] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     file!("style.css", "text/css; charset=utf-8"),
     file!("main.js", SCRIPT),
     file!("dom.js", SCRIPT),
     file!("server.js", SCRIPT),
     file!("chat.js", SCRIPT),
+    file!("sidebar.js", SCRIPT),
+    file!("transcript.js", SCRIPT),
     file!("conversations.js", SCRIPT),
     file!("generate.js", SCRIPT),
     file!("statistics.js", SCRIPT),

@@ -29,6 +29,8 @@ struct Step {
     val_loss: Option<f64>,
     grad_norm: Option<f64>,
     tokens_per_second: Option<f64>,
+    #[serde(default)]
+    skipped: bool,
 }
 
 impl Run {
@@ -73,12 +75,21 @@ fn curves(text: &str) -> Value {
     let largest = |values: &[f64]| values.iter().copied().fold(f64::MIN, f64::max);
     json!({
         "steps": steps.len(),
+        "span": steps.first().zip(steps.last()).map(|(first, last)| [first.step, last.step]),
         "damaged_lines": damaged,
+        "not_finite": tally(&steps, |it| it.loss.is_none() || it.grad_norm.is_none()),
+        "skipped": tally(&steps, |it| it.skipped),
         "loss": curve(&steps, |it| it.loss, mean),
         "val_loss": curve(&steps, |it| it.val_loss, mean),
         "grad_norm": curve(&steps, |it| it.grad_norm, largest),
         "tokens_per_second": curve(&steps, |it| it.tokens_per_second, mean),
     })
+}
+
+/// How many steps have a fault that no curve shows, and the latest of them.
+fn tally(steps: &[Step], has_fault: fn(&Step) -> bool) -> Value {
+    let faulty = steps.iter().filter(|it| has_fault(it)).map(|it| it.step);
+    json!({ "count": faulty.clone().count(), "latest": faulty.max() })
 }
 
 /// Steps with their values. In a long run, a point stands for several up to its step.
