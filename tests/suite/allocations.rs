@@ -190,7 +190,11 @@ fn products(device: &Device) -> Result<()> {
     let (mut x, mut y) = (zeros(&[30, 2, 32])?, zeros(&[30, 8])?);
     let calls = || {
         Embedding::new(&table).run_into(&ids, &mut x)?;
-        Gemv::new(&experts).gate(&experts).ids(&ids).expert_weights(&shares).accumulate_into(&x, &mut y)
+        Gemv::new(&experts)
+            .gate(&experts)
+            .ids(&ids)
+            .expert_weights(&shares)
+            .accumulate_into(&x, &mut y)
     };
     assert_eq!(allocations_when_repeated(calls)?, 0, "embedding and gemv");
     Ok(())

@@ -125,7 +125,8 @@ fn hash_optimiser_ops(x: &Tensor, digest: &mut DefaultHasher) -> Result<(), lane
     let narrow = flat.narrow(0, ..x.layout().len() / 9 * 9)?.reshape([x.layout().len() / 9, 9])?;
     let (clip, step) =
         (GradNorm::new().max_norm(1.0).run(x)?, Tensor::from_slice(flat.device(), &[3], [])?);
-    let new = AdamW::new().grad_scale_tensor(&clip.factor).run(flat, flat, flat, flat, &step, None)?;
+    let new =
+        AdamW::new().grad_scale_tensor(&clip.factor).run(flat, flat, flat, flat, &step, None)?;
     let sums = [Sum::all().run(x)?, Sum::last_axis().run(x)?, Sum::leading_axes().run(narrow)?];
     for floats in sums.into_iter().chain([clip.sum_squares, new.params]) {
         floats.to_vec::<f32>()?.iter().for_each(|value| value.to_bits().hash(digest));

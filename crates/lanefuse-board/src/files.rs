@@ -28,7 +28,8 @@ impl Bench {
     pub(crate) fn updated(mut self, later: Self) -> Self {
         self.results
             .retain(|old| later.results.iter().all(|it| (&it.op, &it.set) != (&old.op, &old.set)));
-        self.regret.retain(|old| later.results.iter().all(|it| it.op != old.op || it.set == "awkward"));
+        self.regret
+            .retain(|old| later.results.iter().all(|it| it.op != old.op || it.set == "awkward"));
         self.results.extend(later.results);
         self.regret.extend(later.regret);
         self.regret.sort_by(|a, b| a.op.cmp(&b.op));

@@ -151,7 +151,10 @@ fn one_graph_serves_every_step(device: &Device) -> Result<()> {
             &mut factor,
             None,
         )?;
-        replayed.advance(&AdamW::new().lr_tensor(&lr).grad_scale_tensor(&factor).grad_norm(&norm), &grads)
+        replayed.advance(
+            &AdamW::new().lr_tensor(&lr).grad_scale_tensor(&factor).grad_norm(&norm),
+            &grads,
+        )
     })?;
     for (seed, rate, spread) in
         [(1, 0.1, 4.0), (2, 0.2, f32::INFINITY), (3, 0.3, 0.5), (4, 0.0, 9.0)]

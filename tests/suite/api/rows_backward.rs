@@ -61,7 +61,8 @@ fn cross_entropy_names_wrong_arguments(device: &Device) -> Result<()> {
     assert_error(op().run(&logits, targets.view().narrow(0, ..1)?), &["`targets`", "[2]", "[1]"]);
     assert_error(op().run(&logits, &logits), &["`targets`", "i32"]);
     assert_error(op().grad_scales(&logits).run(&logits, &targets), &["`grad_scale`", "[2]"]);
-    let asking = op().grad_logits(true).run_into(&logits, &targets, &mut counting(device, [2])?, None);
+    let asking =
+        op().grad_logits(true).run_into(&logits, &targets, &mut counting(device, [2])?, None);
     assert_error(asking, &["`grad_logits`"]);
     Ok(())
 }

@@ -137,10 +137,10 @@ LF_DEVICE void multiply_batches(const Ring& ring, u32 x_rows, ItemSums* item_sum
             }
         }
         const f32 total = sum_of_two(sums[0], sums[1], team);
-        wave_sync();
-        if (lane_index() == 0) ring.release(index, place, round);
         if (const u32 pair = first_pair + own; member < 2 && pair < share.pairs)
             item_sums[(term * p.stretches.value + stretch) * share.pairs + pair][member] = total;
+        wave_sync();
+        if (lane_index() == 0) ring.release(index, place, round);
     }
 }
 
@@ -178,9 +178,10 @@ LF_DEVICE void ring(const RingParams& p) {
 
     stage<SHARE_THREADS, Form>(call, x, x_rows, dynamic_shared());
     block_sync();
+    multiply_batches<Reader, Form>(ring, x_rows, item_sums);
+    // Only now, as the loop has no register to spare.
     Output pending = {call, y_row, routes};
     if (column < call.rows && p.sums == nullptr) pending.load(column);
-    multiply_batches<Reader, Form>(ring, x_rows, item_sums);
     block_sync();
     share.finish(p, item_sums, pending, column);
 }
