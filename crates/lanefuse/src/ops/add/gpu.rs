@@ -4,11 +4,10 @@ use super::{Problem, Walk};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu as common;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 
 /// As in the kernels.
 const THREADS: u32 = 256;
-pub(super) const VECTOR_BYTES: usize = 16;
 
 static SOURCE: Source = Source {
     name: "add.cuh",

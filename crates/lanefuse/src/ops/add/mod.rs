@@ -8,6 +8,7 @@ mod reference;
 
 pub use api::Add;
 
+use super::common::gpu::VECTOR_BYTES;
 use crate::dispatch::{
     Feature, Inputs, Kind, Op, Operands, OptionSpec, Options, Spec, TensorSpec, Value, Variant,
 };
@@ -52,7 +53,7 @@ impl Op for Add {
         Feature::per_unit("elements_per_unit", |it| it.sum.len()),
         Feature::new("has_ragged_rows", |it| {
             (it.is_broadcast
-                && !(it.sum.row_len() * it.sum.dtype().size()).is_multiple_of(gpu::VECTOR_BYTES))
+                && !(it.sum.row_len() * it.sum.dtype().size()).is_multiple_of(VECTOR_BYTES))
             .into()
         }),
         Feature::new("element_bytes", |it| it.sum.dtype().size()),

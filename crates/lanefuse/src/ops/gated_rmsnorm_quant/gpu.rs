@@ -4,7 +4,7 @@ use super::{Format, Problem, ScaleRounding, Tensors};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu as common;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 
 // These mirror the constants of the same names in the kernels.
 const THREADS: usize = 128;
@@ -15,7 +15,6 @@ const BLOCKS_PER_UNIT: u32 = 8;
 /// More tokens for each lane would save weight loads, but leave the GPU half idle at the end.
 const MAX_TURNS: usize = 3;
 const MAX_HEADS: usize = 65_536;
-const VECTOR_BYTES: usize = 16;
 
 static SOURCE: Source = Source {
     name: "gated_rmsnorm_quant.cuh",

@@ -6,11 +6,13 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 
-pub(super) static SOURCE: Source = Source {
-    name: "norm.cuh",
-    text: include_str!("kernel.cuh"),
+pub(super) static PARTS: Source = Source {
+    name: "norm_parts.cuh",
+    text: include_str!("parts.cuh"),
     includes: &[&common::PIECE, &common::ROWS],
 };
+static SOURCE: Source =
+    Source { name: "norm.cuh", text: include_str!("kernel.cuh"), includes: &[&PARTS] };
 
 /// With a residual, the teams themselves ask for enough.
 const PREFETCHED_BYTES_PER_UNIT: usize = 24 << 10;

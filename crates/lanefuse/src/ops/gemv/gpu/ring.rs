@@ -1,12 +1,14 @@
 //! How `ring` divides its shared memory, and is launched.
 
 use super::kernels::{self, member};
-use super::{ITEM_BYTES, Params, VECTOR_BYTES};
-use super::{accepts_single, is_aligned, parts_of_row, piece_columns, single, staged_bytes};
+use super::single::{
+    ITEM_BYTES, accepts_single, parts_of_row, piece_columns, single, staged_bytes,
+};
+use super::{Params, is_aligned};
 use crate::backend::gpu::{self, Kernel, Launcher};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu::Divisor;
+use crate::ops::common::gpu::{Divisor, VECTOR_BYTES};
 use crate::ops::common::weights::Matrix;
 use crate::ops::gemv::Problem;
 use crate::ops::gemv::call::Call;

@@ -9,7 +9,7 @@ use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::Operands;
 use crate::error::Result;
-use crate::ops::common::gpu as common;
+use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 use crate::tensor::ScratchSize;
 
 /// Fewer would not make up for reading the gates twice.
@@ -20,7 +20,6 @@ const MAX_CHUNKS: usize = 256;
 const CHANNELS_PER_UNIT: usize = 512;
 /// A chunk's effect on a channel: two `f32`.
 const EFFECT_BYTES: usize = 8;
-const VECTOR_BYTES: usize = 16;
 
 static TILE: Source =
     Source { name: "tile.cuh", text: include_str!("tile.cuh"), includes: &[&common::BASICS] };

@@ -12,7 +12,7 @@ use crate::tensor::ScratchSize;
 static SOURCE: Source = Source {
     name: "norm_backward.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&super::super::gpu::SOURCE, &partials::SOURCE],
+    includes: &[&super::super::gpu::PARTS, &partials::SOURCE],
 };
 
 /// A kernel's blocks all run at once, and each is one part of the rows.

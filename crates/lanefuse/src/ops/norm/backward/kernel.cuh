@@ -4,7 +4,7 @@
 // bandwidth bounds it. grad_x may be an input: a thread reads each element before it writes it.
 #pragma once
 
-#include "norm.cuh"
+#include "norm_parts.cuh"
 #include "partials.cuh"
 
 namespace lf::norm::backward {
