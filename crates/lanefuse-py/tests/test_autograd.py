@@ -9,9 +9,11 @@ from torch.nn import functional as F
 from lanefuse.torch import MinGRU, cross_entropy, mingru
 
 
-def plain_mingru(combined, x, state, resets=None):
+def plain_mingru(combined, x, state, resets=None, rounded=None):
     a, b, p = combined.chunk(3, -1)
-    candidates, gates, states = torch.where(a >= 0, a + 0.5, a.sigmoid()), b.sigmoid(), []
+    # The slope jumps at 0, so gradients compare only if both runs take the same side.
+    is_linear = (a if rounded is None else rounded.chunk(3, -1)[0]) >= 0
+    candidates, gates, states = torch.where(is_linear, a + 0.5, a.sigmoid()), b.sigmoid(), []
     for step in range(x.shape[1]):
         state = state if resets is None else state * ~resets[:, step, None]
         state = state + gates[:, step] * (candidates[:, step] - state)
@@ -19,10 +21,19 @@ def plain_mingru(combined, x, state, resets=None):
     return x + p.sigmoid() * (torch.stack(states, 1) - x), state
 
 
-def plain_model(model, h):
-    for layer in model.layers:
-        h, _ = plain_mingru(layer(h), h, torch.zeros_like(h[:, 0]))
+def plain_model(model, h, projections):
+    for layer, rounded in zip(model.layers, projections, strict=True):
+        h, _ = plain_mingru(layer(h), h, torch.zeros_like(h[:, 0]), rounded=rounded)
     return h
+
+
+def projections_of(model, h):
+    seen = []
+    hooks = [it.register_forward_hook(lambda *call: seen.append(call[2])) for it in model.layers]
+    model(h)
+    for hook in hooks:
+        hook.remove()
+    return seen
 
 
 def assert_near(got, exact, within):
@@ -63,13 +74,13 @@ def test_the_module_trains_under_autocast(device, dtype, is_compiled):
     exact_model = copy.deepcopy(model).double()
     run = torch.compile(model, backend="aot_eager", fullgraph=True) if is_compiled else model
     with torch.autocast(device, dtype, enabled=dtype is not None):
-        y = run(h)
-    exact = plain_model(exact_model, h.double())
+        projections, y = projections_of(model, h), run(h)
+    exact = plain_model(exact_model, h.double(), projections)
     assert y.dtype == (dtype or torch.float32)
     y.float().square().sum().backward()
     exact.square().sum().backward()
     ours, theirs = ([it.grad for it in of.parameters()] for of in (model, exact_model))
-    assert_near([y, *ours], [exact, *theirs], 4 * torch.finfo(dtype).eps if dtype else 1e-5)
+    assert_near([y, *ours], [exact, *theirs], 2 * torch.finfo(dtype).eps if dtype else 1e-5)
 
 
 def test_rollout_steps_equal_the_scan(device):
