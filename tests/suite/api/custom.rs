@@ -94,7 +94,9 @@ fn every_documented_name_exists(device: &Device) -> Result<()> {
     });
     let source: String = uses.collect();
     assert!(source.contains("using lf::wave_sum;") && source.contains("LF_SHARED"), "{source}");
-    launch(&CustomKernel::new(source + "LF_DEVICE void idle() {}", "idle", 64), device, 0, &[])
+    // NVIDIA's compiler has a function of that name too.
+    let idle = "LF_DEVICE void idle() { ballot(true); }";
+    launch(&CustomKernel::new(idle.to_owned() + "\n" + &source, "idle", 64), device, 0, &[])
 }
 
 fn faults_are_errors(device: &Device) -> Result<()> {

@@ -28,7 +28,8 @@ pub(super) fn of(source: &str, function: &str, threads: u32, types: &[Type]) -> 
     kernel
 }
 
-/// The compiler's messages count the lines of the user's source from its start.
+/// The compiler's messages count the lines of the user's source from its start. Within `lf`, the
+/// header's names hide the vendor's, such as NVIDIA's `ballot`, and the user's hide both.
 fn wrapped(source: &str, function: &str, name: &str, types: &[Type]) -> String {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let field = |(at, it)| format!("    alignas(8) {it} argument_{at};\n");
@@ -36,13 +37,14 @@ fn wrapped(source: &str, function: &str, name: &str, types: &[Type]) -> String {
     let passed: Vec<_> = (0..types.len()).map(|at| format!("p.argument_{at}")).collect();
     format!(
         "#include \"lane.cuh\"\n\
-         using namespace lf;\n\
+         namespace lf::user {{\n\
          #line 1 \"source\"\n\
          {source}\n\n\
          #line 1 \"launch\"\n\
+         }}\n\
          namespace lf::custom {{\n\
          struct alignas(8) Params {{\n{fields}}};\n\
-         LF_DEVICE void {name}(const Params& p) {{ ::{function}({passed}); }}\n\
+         LF_DEVICE void {name}(const Params& p) {{ user::{function}({passed}); }}\n\
          }}\n",
         passed = passed.join(", "),
     )
