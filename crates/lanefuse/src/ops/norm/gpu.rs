@@ -35,7 +35,8 @@ static LONG_KERNELS: [Kernel; 3] = family("norm::block", "256", 256, 3);
 static VAST_KERNELS: [Kernel; 3] = family("norm::block", "512", 512, 1);
 static NARROW_KERNELS: [Kernel; 3] = family("norm::few", "128, 8", 128, 4);
 static WIDE_KERNELS: [Kernel; 3] = family("norm::few", "512, 16", 512, 1);
-static PASSES_KERNELS: [Kernel; 3] = family("norm::passes", "", 256, 4);
+static PASSES_KERNELS: [Kernel; 3] = family("norm::passes", "256, norm::PlainSum", 256, 4);
+static ENDLESS_KERNELS: [Kernel; 3] = family("norm::passes", "1024, norm::StagedSum", 1024, 1);
 static BASELINE_KERNELS: [Kernel; 3] = family("norm::baseline", "", 256, 1);
 
 macro_rules! in_registers {
@@ -83,6 +84,13 @@ pub(super) const PASSES: Variant<Problem> = Variant::gpu(
     |it| if it.columns <= MOST_IN_PASSES { Ok(()) } else { Err("rows of up to 32768 elements") },
 );
 
+pub(super) const ENDLESS: Variant<Problem> = Variant::gpu(
+    "endless",
+    "The same with 1024 threads, for any length",
+    &ENDLESS_KERNELS,
+    endless,
+);
+
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "The same, an element at a time", &BASELINE_KERNELS, baseline);
 
@@ -108,6 +116,11 @@ unsafe impl gpu::Params for Params {
 unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     // SAFETY: the caller's promises are passed on.
     unsafe { launch(&PASSES_KERNELS, 1, problem, operands, launcher) }
+}
+
+unsafe fn endless(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch(&ENDLESS_KERNELS, 1, problem, operands, launcher) }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

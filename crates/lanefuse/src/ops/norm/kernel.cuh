@@ -218,11 +218,11 @@ LF_DEVICE void few(const Params& p) {
     row_in_registers<T, THREADS, /*TEAM=*/THREADS, PER_THREAD, /*EARLY=*/true>(p);
 }
 
-// For rows of any length and alignment. A block reads its row for each sum and once more for y,
-// the later times from the cache. Instructions bound it.
-template <class T>
+// For rows of any alignment. A block reads its row for each sum and once more for y, the later
+// times from the cache. Instructions bound it.
+template <class T, u32 THREADS, class Sum>
 LF_DEVICE void passes(const Params& p) {
-    constexpr u32 THREADS = 256, LOADS = 8;
+    constexpr u32 LOADS = 8;
     const u32 row = p.first_row + block_index();
     const T *x = p.x.start<const T>(row), *residual = p.residual.start<const T>(row);
     await_earlier_launches();
@@ -248,7 +248,7 @@ LF_DEVICE void passes(const Params& p) {
     };
 
     Statistics statistics;
-    statistics.measure<PlainSum, THREADS>(p, [&](auto visit) {
+    statistics.measure<Sum, THREADS>(p, [&](auto visit) {
         for_each_batch([&](u32 first, const T(&values)[LOADS]) {
             for_each_load(first, [&](u32 load, u64) {
                 f32 own = to_f32(values[load]);

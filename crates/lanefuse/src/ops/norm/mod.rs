@@ -117,6 +117,7 @@ impl<const IS_CENTRED: bool> Op for NormOp<IS_CENTRED> {
         gpu::NARROW,
         gpu::WIDE,
         gpu::PASSES,
+        gpu::ENDLESS,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,
