@@ -171,7 +171,7 @@ impl<'a> Gemv<'a> {
         if let Some(residual) = self.tensors[RESIDUAL] {
             return Err(wrong(
                 RESIDUAL,
-                "none, since `accumulate` takes `y` for it",
+                "none, since `accumulate_into` takes `y` for it",
                 residual.layout(),
             ));
         }

@@ -171,6 +171,7 @@ fn of_each_format() -> impl Iterator<Item = Case> {
         [
             shape(0, 1, 18, 2080).raw(),
             shape(1, 1 + turn % 8, 27, 280).packed(),
+            shape(2, 1, 2600, 5000).packed().sized(Size::Real),
             shape(0, 70, 141, 1100).packed().sized(Size::Real),
             shape(2, 19, 260, 4400).raw().sized(Size::Real),
             shape(1, 2, 5, 90).anywhere().sized(if turn % 4 == 0 {
@@ -230,6 +231,7 @@ impl Checked for GemvOp {
             dense(Q8_0, F32, [4, 8, 64], "spoilt gate").packed(),
             dense(bf16, BF16, [4, 8, 64], "spoilt rms").raw(),
             dense(Q4_0, F32, [9, 8, 64], "large").packed(),
+            dense(Q4K, BF16, [3, 60, 4352], "spoilt rms residual").packed(),
         ];
         // On both sides of what a block's shared memory holds, and with many rows or tokens.
         let large = [
@@ -239,6 +241,9 @@ impl Checked for GemvOp {
             dense(bf16, BF16, [1, 9, 22_600], "").raw(),
             dense(Q4_0, BF16, [1, 9, 34_912], "rms").packed(),
             dense(Q4_0, BF16, [1, 9, 34_944], "").packed(),
+            dense(Q6K, F32, [2, 300, 32_768], "rms residual").packed(),
+            dense(bf16, BF16, [1, 64, 65_536], "wide-y").raw(),
+            dense(bf16, BF16, [1, 32, 1 << 20], "wide-y").raw(),
             dense(Q8_0, BF16, [1, 600_001, 32], "bias wide-y").packed(),
             dense(Q4K, F16, [1, 14_336, 4096], "gate rms").packed(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),

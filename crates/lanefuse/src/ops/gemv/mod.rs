@@ -44,6 +44,8 @@ const EPS: usize = 9;
 
 const DEFAULT_EPS: f32 = 1e-6;
 const MAX_UNFUSED_TOKENS: usize = 32;
+/// What a wave takes of a row of most block formats at a time.
+const STRETCH_COLUMNS: usize = 2048;
 
 pub(crate) struct GemvOp;
 
@@ -221,6 +223,7 @@ impl Op for GemvOp {
 
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::SINGLE,
+        gpu::RESIDENT,
         gpu::RING,
         gpu::NARROW,
         gpu::WIDE,
@@ -249,6 +252,11 @@ impl Op for GemvOp {
         }),
         Feature::new("columns", |it| it.columns),
         Feature::new("has_blocks", |it| it.storage.format().has_blocks().into()),
+        Feature::new("has_experts", |it| it.has_ids.into()),
+        // The share of `single`'s lanes that have columns, which `ring`'s smaller teams keep high.
+        Feature::derived("stretch_fill", |it, _| {
+            it.columns as f64 / it.columns.max(1).next_multiple_of(STRETCH_COLUMNS) as f64
+        }),
     ];
 
     type Problem = Problem;

@@ -123,13 +123,15 @@ struct Blocks {
             piece.scales[1] = first / 4 * f32(i32(words[1] << 16) >> 24);
         } else if constexpr (IS_K) {
             // The last four pieces have their low bits in the third word, and their top bits above
-            // the first four's.
-            const auto six_bits = [&](u32 early, u32 late) {
-                const u32 four = place < 4 ? early : (late & NIBBLES) | (early >> 2 & ~NIBBLES);
-                return f32(four >> place % 4 * 8 & 63);
-            };
-            piece.scales[0] = first * six_bits(words[1], words[3]);
-            piece.offset = -second * six_bits(words[2], words[3] >> 4);
+            // the first four's. The scale and the minimum each take half a word, and so are
+            // subnormal f16s: 2^24 times too small.
+            const u32 bytes = place % 4 * EACH_BYTE + 0x04040000, is_late = place / 4,
+                      from_late = is_late * 0x000f000f;
+            const u32 early = look_up_bytes(words[1], words[2], bytes) >> 2 * is_late,
+                      late = look_up_bytes(words[3], words[3] >> 4, bytes);
+            const u32 both = ((early & ~from_late) | (late & from_late)) & 0x003f003f;
+            piece.scales[0] = first * 0x1p24f * to_f32(f16{u16(both)});
+            piece.offset = second * -0x1p24f * to_f32(f16{u16(both >> 16)});
         }
     }
 };
@@ -276,44 +278,60 @@ struct Packed : Blocks<FORMAT> {
     static constexpr bool IS_BULKY = FORMAT == Q8_0 || FORMAT == Q5_K || FORMAT == Q6_K;
     static constexpr u32 HIGH_BYTES = 4 * Base::HIGH_WORDS;
 
-    // Calls `visit(offset in the row, words, bytes)` for the piece's part of each plane.
-    template <class Visit>
-    static LF_DEVICE void for_each_field(Held& held, u32 near, u32 further, u32 pieces,
+    // The piece that is some whole blocks `further`, in the row that is `skipped` bytes on. With
+    // these apart, a constant costs no instruction, and a walk down the rows one register.
+    struct Spot {
+        u32 piece;
+        u32 further = 0;
+        u32 skipped = 0;
+    };
+
+    // Calls `visit(address, words, bytes)` for the piece's part of each plane.
+    template <class Byte, class Visit>
+    static LF_DEVICE void for_each_field(Held& held, Byte* row, Spot spot, u32 pieces,
                                          Visit visit) {
-        const u32 scales = pieces * Base::CODE_BYTES, piece = near + further;
-        // Apart, so that a constant `further` costs no instruction.
-        const u32 block = near / Base::PIECES_PER_BLOCK + further / Base::PIECES_PER_BLOCK;
-        visit(16 * piece, held.low, Constant<16>{});
-        if constexpr (HIGH_BYTES > 0)
-            visit(16 * pieces + HIGH_BYTES * piece, held.high, Constant<HIGH_BYTES>{});
+        constexpr u32 BLOCK = Base::PIECES_PER_BLOCK;
+        const auto field = [&](u32 plane, u32 shared_by, u32* words, auto bytes) {
+            constexpr u32 BYTES = decltype(bytes)::VALUE;
+            const u32 offset = spot.skipped + plane + spot.piece / shared_by * BYTES;
+            visit(row + offset + spot.further / shared_by * BYTES, words, bytes);
+        };
+        const u32 scales = pieces * Base::CODE_BYTES;
+        field(0, 1, held.low, Constant<16>{});
+        if constexpr (HIGH_BYTES > 0) field(16 * pieces, 1, held.high, Constant<HIGH_BYTES>{});
         if constexpr (FORMAT == Q6_K) {
-            visit(scales + 2 * piece, &held.scales[1], Constant<2>{});
-            visit(scales + 2 * pieces + 2 * block, &held.scales[0], Constant<2>{});
+            field(scales, 1, &held.scales[1], Constant<2>{});
+            field(scales + 2 * pieces, BLOCK, &held.scales[0], Constant<2>{});
         } else {
-            visit(scales + Base::SCALE_BYTES * block, held.scales, Constant<Base::SCALE_BYTES>{});
+            field(scales, BLOCK, held.scales, Constant<Base::SCALE_BYTES>{});
         }
     }
 
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32 pieces) {
+        return fetch(row, Spot{piece}, pieces);
+    }
+
+    static LF_DEVICE Held fetch(const u8* row, Spot spot, u32 pieces) {
         Held held = {};
-        for_each_field(held, piece, 0, pieces, [&](u32 offset, u32* words, auto bytes) {
+        for_each_field(held, row, spot, pieces, [&](const u8* at, u32* words, auto bytes) {
             if constexpr (decltype(bytes)::VALUE == 16) {
-                const Bytes16 got = load_once(reinterpret_cast<const Bytes16*>(row + offset));
+                const Bytes16 got = load_once(reinterpret_cast<const Bytes16*>(at));
                 LF_UNROLL
-                for (u32 at = 0; at < 4; ++at) words[at] = got.words[at];
+                for (u32 word = 0; word < 4; ++word) words[word] = got.words[word];
             } else {
-                load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
+                load_words<decltype(bytes)::VALUE, 16>(at, words);
             }
         });
         return held;
     }
 
-    // The same from a row in shared memory, for the piece that is some whole blocks `further`.
+    // The same from a row in shared memory.
     static LF_DEVICE Held read(const u8* row, u32 piece, u32 further, u32 pieces) {
         Held held = {};
-        for_each_field(held, piece, further, pieces, [&](u32 offset, u32* words, auto bytes) {
-            load_words<decltype(bytes)::VALUE, 16>(row + offset, words);
-        });
+        for_each_field(held, row, {piece, further}, pieces,
+                       [&](const u8* at, u32* words, auto bytes) {
+                           load_words<decltype(bytes)::VALUE, 16>(at, words);
+                       });
         return held;
     }
 
@@ -328,11 +346,11 @@ struct Packed : Blocks<FORMAT> {
     }
 
     static LF_DEVICE void store(u8* row, u32 piece, u32 pieces, Held held) {
-        for_each_field(held, piece, 0, pieces, [&](u32 offset, const u32* words, auto bytes) {
+        for_each_field(held, row, {piece}, pieces, [&](u8* to, const u32* words, auto bytes) {
             // All pieces of a block have its scales, and would write the same bytes.
             LF_UNROLL
             for (u32 at = 0; at < decltype(bytes)::VALUE; ++at)
-                row[offset + at] = words[at / 4] >> at % 4 * 8;
+                to[at] = words[at / 4] >> at % 4 * 8;
         });
     }
 };

@@ -53,7 +53,8 @@ struct FloatRow {
             const Bytes16 rest = begin_eight<IS_ALIGNED>(column + 4);
             LF_UNROLL
             for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? begun : rest, at % 4);
-        } else if (type == FloatType::F16) {
+        } else if (u32(type) & u32(FloatType::F16)) {
+            // Two tests for equality could become a table of jumps, which is a trip to memory.
             LF_UNROLL
             for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(begun, at);
         } else {

@@ -127,6 +127,14 @@ struct Sums {
     f32 gate;
 };
 
+// A slot's value, from its sums and the bits of its biases.
+LF_DEVICE f32 activate(const Call& call, const Sums& sums, u32 bias, u32 gate_bias) {
+    f32 value = sums.up + widen(call.bias.type, bias);
+    if (call.has_gate())
+        value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
+    return call.has_gelu ? gelu(call.gelu_kind, value) : value;
+}
+
 // Where a row of y is, and what it is made of.
 struct OutputRow {
     u32 first_slot;
@@ -174,10 +182,7 @@ struct Output {
             if (term > 0) load_term(term);
             if (route.expert == call.experts) continue;
             const Sums sums = sums_of(row.first_slot + term, route.expert);
-            f32 value = sums.up + widen(call.bias.type, bias);
-            if (call.has_gate())
-                value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
-            total += route.share * (call.has_gelu ? gelu(call.gelu_kind, value) : value);
+            total += route.share * activate(call, sums, bias, gate_bias);
         }
         return mul_add(total, call.scale, widen(call.residual.type, residual));
     }

@@ -27,6 +27,7 @@ sources! {
     AROUND = "around.cuh" [common::SCAN, STAGING];
     CALL = "call.cuh" [common::ACTIVATION, common::DIVISOR, common::PER_ROW, common::WEIGHTS];
     SEVERAL_SOURCE = "several.cuh" [STAGING];
+    RESIDENT_SOURCE = "resident.cuh" [SHARE];
     RING_SOURCE = "ring.cuh" [SHARE];
     SHARE = "share.cuh" [STAGING];
     SINGLE_SOURCE = "single.cuh" [SHARE];
@@ -78,6 +79,16 @@ macro_rules! staging_family {
 pub(super) static SINGLE: [Kernel; 23] =
     staging_family!(kernel(&SINGLE_SOURCE, "gemv::single", SHARE_THREADS), 1);
 
+pub(super) static RESIDENT: [Kernel; BLOCK_FORMATS] = {
+    macro_rules! packed {
+        ($($format:ident)*) => {[$(
+            kernel(&RESIDENT_SOURCE, "gemv::resident", SHARE_THREADS)
+                .arguments(concat!("Packed<", stringify!($format), ">"))
+        ),*]};
+    }
+    packed!(Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 Q4_K Q5_K Q6_K)
+};
+
 pub(super) static RING: [Kernel; 23] = staging_family!(
     Kernel::new::<RingParams>(&RING_SOURCE, "gemv::ring", SHARE_THREADS)
         .copying_in_bulk(ROOM_BYTES as u32)
@@ -125,8 +136,9 @@ pub(super) fn is_all_16_bit(problem: &Problem) -> bool {
 pub(super) fn member(family: &'static [Kernel], problem: &Problem) -> &'static Kernel {
     let format = problem.storage.format();
     &family[if format.has_blocks() {
-        format as usize - WeightFormat::Q4_0 as usize
-            + BLOCK_FORMATS * usize::from(problem.storage.is_packed())
+        // A family may lack those for raw rows.
+        let skips_raw = problem.storage.is_packed() && family.len() > BLOCK_FORMATS;
+        format as usize - WeightFormat::Q4_0 as usize + BLOCK_FORMATS * usize::from(skips_raw)
     } else if is_all_16_bit(problem) {
         family.len() - if problem.x_type == DType::F16 { 2 } else { 1 }
     } else {
@@ -137,7 +149,7 @@ pub(super) fn member(family: &'static [Kernel], problem: &Problem) -> &'static K
 
 /// Leaves out the kernels for other formats.
 pub(in crate::ops::gemv) fn may_launch(problem: &Problem, kernel: &Kernel) -> bool {
-    let families: [&[Kernel]; 5] = [&RING, &SINGLE, &SEVERAL, &NARROW, &WIDE];
+    let families: [&[Kernel]; 6] = [&RESIDENT, &RING, &SINGLE, &SEVERAL, &NARROW, &WIDE];
     let family =
         families.into_iter().find(|it| it.as_ptr_range().contains(&std::ptr::from_ref(kernel)));
     family.is_none_or(|family| std::ptr::eq(member(family, problem), kernel))

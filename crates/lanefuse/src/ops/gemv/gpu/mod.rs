@@ -4,11 +4,13 @@
 //! need. It then hands the call to the baseline.
 
 mod kernels;
+mod resident;
 mod ring;
 mod single;
 mod tiled;
 
 pub(super) use kernels::may_launch;
+pub(super) use resident::RESIDENT;
 pub(super) use ring::RING;
 pub(super) use single::{SINGLE, UNFUSED};
 pub(super) use tiled::{NARROW, SEVERAL, WIDE, WIDE_SLOTS, wide_tiles_per_unit};

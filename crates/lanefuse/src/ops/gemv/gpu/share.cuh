@@ -11,6 +11,8 @@ namespace lf::gemv {
 
 constexpr u32 SHARE_THREADS = 512, SHARE_WAVES = SHARE_THREADS / WAVE;
 constexpr u32 MAX_TERMS = 32;
+// For x, and then the sums of items.
+constexpr u32 SHARED_BYTES = 47 * 1024;
 
 // The sums of an item's two rows. They count through the pairs, then the stretches of a row, and
 // then the slots.
@@ -73,6 +75,18 @@ struct Share {
         block_sync();
     }
 
+    // From the items of one slot.
+    LF_DEVICE Sums add_up(const ItemSums* items, u32 output) const {
+        const ItemSums* item = items + pair_of(output);
+        Sums sums = {};
+        LF_NO_UNROLL
+        for (u32 stretch = 0; stretch < stretches; ++stretch, item += pairs) {
+            sums.up += (*item)[half_of(output)];
+            sums.gate += (*item)[1];
+        }
+        return sums;
+    }
+
     // Writes the block's elements of y. `pending` has loaded the thread's own, which is at
     // `column`.
     LF_DEVICE void finish(const Params& p, const ItemSums* items, Output& pending,
@@ -80,15 +94,7 @@ struct Share {
         const Call& call = p.call;
         u32 output = own_output();
         const auto sums_of = [&](u32 slot, u32) {
-            const ItemSums* item =
-                items + (slot - first_slot()) * stretches * pairs + pair_of(output);
-            Sums sums = {};
-            LF_NO_UNROLL
-            for (u32 stretch = 0; stretch < stretches; ++stretch, item += pairs) {
-                sums.up += (*item)[half_of(output)];
-                sums.gate += (*item)[1];
-            }
-            return sums;
+            return add_up(items + (slot - first_slot()) * stretches * pairs, output);
         };
         LF_NO_UNROLL
         for (; column < call.rows; output += SHARE_THREADS, column = column_of(call, output)) {

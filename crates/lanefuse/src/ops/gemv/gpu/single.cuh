@@ -8,8 +8,6 @@
 
 namespace lf::gemv {
 
-constexpr u32 SHARED_BYTES = 47 * 1024;
-
 // How a lane spends about 64 registers on weights: the pieces that it has of each of an item's
 // rows, and the items in flight. Reading a raw piece waits for its bytes, so those are prefetched
 // instead.

@@ -3,7 +3,7 @@
 use super::kernels::{self, member};
 use super::{AROUND, Form, Params, accepts_blocks, accepts_columns, baseline, is_aligned};
 use crate::backend::DeviceInfo;
-use crate::backend::gpu::Launcher;
+use crate::backend::gpu::{Kernel, Launcher};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::layout::{DType, Layout, Rows};
@@ -91,8 +91,9 @@ pub(super) fn accepts_single(problem: &Problem, is_summed: bool) -> Result<(), &
 
 /// # Safety
 ///
-/// `params` must be valid for the problem, but for the fields that share out the work.
-unsafe fn launch_single(
+/// `params` must be valid for the problem and the family, but for the fields that share out the work.
+pub(super) unsafe fn launch_shares(
+    family: &'static [Kernel],
     problem: &Problem,
     params: Params,
     device: &DeviceInfo,
@@ -104,7 +105,7 @@ unsafe fn launch_single(
     let parts = parts_of_row(pairs, room.pairs, runs, device);
     let params = Params { parts: Divisor::new(parts), staged_step: room.x_bytes, ..params };
     // SAFETY: the caller vouches for the rest, and no block has more items than it has room for.
-    unsafe { params.launch(launcher, member(&kernels::SINGLE, problem), runs * parts) }
+    unsafe { params.launch(launcher, member(family, problem), runs * parts) }
 }
 
 pub(super) unsafe fn single(
@@ -118,7 +119,7 @@ pub(super) unsafe fn single(
         if !is_aligned(&call) {
             return baseline(problem, operands, launcher);
         }
-        launch_single(problem, Params::new(call), operands.device, launcher)
+        launch_shares(&kernels::SINGLE, problem, Params::new(call), operands.device, launcher)
     }
 }
 
@@ -160,7 +161,7 @@ unsafe fn unfused(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
                 call: bare,
                 ..whole
             };
-            launch_single(problem, params, operands.device, launcher)?;
+            launch_shares(&kernels::SINGLE, problem, params, operands.device, launcher)?;
         }
         whole.finish(problem, launcher)
     }

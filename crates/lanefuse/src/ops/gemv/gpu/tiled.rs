@@ -13,6 +13,8 @@ use crate::tensor::ScratchSize;
 // As in the kernels.
 pub(in crate::ops::gemv) const WIDE_SLOTS: usize = 64;
 const MAX_SORTED_EXPERTS: usize = 4096;
+/// Their sums are rounded towards zero, which in a longer row adds up to more than is allowed.
+const MOST_ON_TENSOR_CORES: usize = 1 << 16;
 
 macro_rules! tiled {
     ($name:literal, $about:literal, $tiling:ident) => {
@@ -76,6 +78,8 @@ impl Tiling {
             && !kernels::is_all_16_bit(problem)
         {
             Err("weights in blocks, or of the same 16-bit type as x")
+        } else if self.is_on_tensor_cores && problem.columns > MOST_ON_TENSOR_CORES {
+            Err("at most 65536 columns")
         } else if problem.experts > MAX_SORTED_EXPERTS {
             Err("at most 4096 experts")
         } else {
