@@ -7,6 +7,7 @@ use crate::support::{assert_error, vector};
 pub const GPU_TESTS: crate::Tests = tests![
     each_kind_of_argument_arrives,
     one_template_serves_several_types,
+    template_arguments_may_be_the_sources_own_names,
     a_graph_keeps_the_kernel_and_its_tensors,
     every_documented_name_exists,
     faults_are_errors,
@@ -67,6 +68,15 @@ fn one_template_serves_several_types(device: &Device) -> Result<()> {
     }
     assert_eq!(to.to_vec::<f32>()?, [5.0; 70]);
     assert_eq!(to_halves.to_vec::<bf16>()?, [bf16::from_f32(5.0); 3]);
+    Ok(())
+}
+
+fn template_arguments_may_be_the_sources_own_names(device: &Device) -> Result<()> {
+    let source = "constexpr u32 SEVEN = 7;
+        template <u32 N> LF_DEVICE void set(f32* x) { if (thread_index() == 0) *x = N; }";
+    let mut x = vector(device, &[0.0])?;
+    launch(&CustomKernel::new(source, "set<SEVEN>", 64), device, 1, &[(&mut x).into()])?;
+    assert_eq!(x.to_vec::<f32>()?, [7.0]);
     Ok(())
 }
 

@@ -41,10 +41,11 @@ fn wrapped(source: &str, function: &str, name: &str, types: &[Type]) -> String {
          #line 1 \"source\"\n\
          {source}\n\n\
          #line 1 \"launch\"\n\
+         template <class... A> LF_DEVICE void lf_call(A... lf_all) {{ {function}(lf_all...); }}\n\
          }}\n\
          namespace lf::custom {{\n\
          struct alignas(8) Params {{\n{fields}}};\n\
-         LF_DEVICE void {name}(const Params& p) {{ user::{function}({passed}); }}\n\
+         LF_DEVICE void {name}(const Params& p) {{ user::lf_call({passed}); }}\n\
          }}\n",
         passed = passed.join(", "),
     )
