@@ -252,7 +252,6 @@ impl Op for GemvOp {
         }),
         Feature::new("columns", |it| it.columns),
         Feature::new("has_blocks", |it| it.storage.format().has_blocks().into()),
-        Feature::new("has_experts", |it| it.has_ids.into()),
         // The share of `single`'s lanes that have columns, which `ring`'s smaller teams keep high.
         Feature::derived("stretch_fill", |it, _| {
             it.columns as f64 / it.columns.max(1).next_multiple_of(STRETCH_COLUMNS) as f64

@@ -142,7 +142,7 @@ pub(super) fn member(family: &'static [Kernel], problem: &Problem) -> &'static K
     } else if is_all_16_bit(problem) {
         family.len() - if problem.x_type == DType::F16 { 2 } else { 1 }
     } else {
-        // A family on tensor cores has none of these, and is not asked to launch one.
+        // A family that has none of these is not asked to launch one.
         (2 * BLOCK_FORMATS + format as usize).min(family.len() - 1)
     }]
 }
@@ -152,5 +152,9 @@ pub(in crate::ops::gemv) fn may_launch(problem: &Problem, kernel: &Kernel) -> bo
     let families: [&[Kernel]; 6] = [&RESIDENT, &RING, &SINGLE, &SEVERAL, &NARROW, &WIDE];
     let family =
         families.into_iter().find(|it| it.as_ptr_range().contains(&std::ptr::from_ref(kernel)));
-    family.is_none_or(|family| std::ptr::eq(member(family, problem), kernel))
+    let has_packed_blocks = problem.storage.is_packed() && problem.storage.format().has_blocks();
+    family.is_none_or(|family| {
+        (family.len() > BLOCK_FORMATS || has_packed_blocks)
+            && std::ptr::eq(member(family, problem), kernel)
+    })
 }

@@ -1,8 +1,8 @@
 // gemv for one row of y at a time, with the weights in a ring of shared memory.
 //
 // Bulk copies fill the ring without registers, so a block takes only half of a multiprocessor. The
-// next launch's block moves into the other half and fills its own ring. Memory thus stays busy
-// while one launch ends and the next stages x, which for a small matrix is most of the time.
+// next launch's block can move into the other half and fill its own ring. But nothing keeps two
+// blocks of one launch apart, and in a decoder's step they come to share multiprocessors.
 //
 // A team of lanes shares a pair, and a batch is a pair for each of a wave's teams. The wave that
 // ends the last stretch of a batch asks for the batch that takes its place.

@@ -1,4 +1,4 @@
-//! How `single` shares out a row of y, and is launched: by itself, and as the products of `unfused`.
+//! How blocks share out a row of y, and the variants `single` and `unfused`, which do so.
 
 use super::kernels::{self, member};
 use super::{AROUND, Form, Params, accepts_blocks, accepts_columns, baseline, is_aligned};
