@@ -170,8 +170,8 @@ impl<'py> Call<'py> {
     ) -> PyResult<ViewMut<'a>> {
         match output {
             Output::Own(tensor) => Ok(tensor.view_mut()),
-            // SAFETY: as for reading, and it is new or its owner lets it be written.
             Output::Foreign(_, it) => {
+                // SAFETY: as for reading, and it is new or its owner lets it be written.
                 unsafe { ViewMut::from_raw(&self.device, it.pointer, it.layout) }
                     .map_err(|it| argument.blame(it))
             }
