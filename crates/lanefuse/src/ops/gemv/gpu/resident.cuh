@@ -166,6 +166,9 @@ LF_DEVICE void resident(const Params& p) {
             pair += walk.stride;
         }
     }
+    // Codes of eight bits leave no registers to hold it through the walk.
+    if constexpr (Reader::CODE_BYTES == PIECE_WEIGHTS)
+        pending = PlainOutput(call, share, share.own_output());
     block_sync();
 
     f32 factor = 1;
