@@ -244,6 +244,7 @@ impl Checked for GemvOp {
             dense(Q6K, F32, [2, 300, 32_768], "rms residual").packed(),
             dense(bf16, BF16, [1, 64, 65_536], "wide-y").raw(),
             dense(bf16, BF16, [1, 32, 1 << 20], "wide-y").raw(),
+            dense(f32, F32, [1, 4, (1 << 20) + 8], "layer").raw(),
             dense(Q8_0, BF16, [1, 600_001, 32], "bias wide-y").packed(),
             dense(Q4K, F16, [1, 14_336, 4096], "gate rms").packed(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),

@@ -42,6 +42,8 @@ pub(super) const BASELINE: Variant<Problem> =
 const TILE_SLOTS: usize = 64;
 /// The rows that are multiplied and then finished together: whole vectors at every level.
 const BAND_ROWS: usize = MAX_LANES;
+/// The terms that a lane sums in f32 before the sum moves to f64, so that long rows stay accurate.
+const STRETCH: usize = 1024;
 /// The products whose work pays for handing a task to another thread.
 const LEAST_TASK_PRODUCTS: usize = 1 << 15;
 /// Each task starts with nothing prefetched, so there are only enough to even out the threads' ends.

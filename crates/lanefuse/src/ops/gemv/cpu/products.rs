@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::staging::Quantized;
-use super::{BAND_ROWS, TILE_SLOTS};
+use super::{BAND_ROWS, STRETCH, TILE_SLOTS};
 use crate::ops::common::weights::blocks::{Blocks, Fields, Panels, Piece, RawRows, with_blocks};
 use crate::ops::common::weights::{Matrix, WeightFormat};
 use crate::ops::gemv::Problem;
@@ -211,12 +211,36 @@ impl<T: Float> FloatRows<T> {
         sums: &mut [[f32; BAND_ROWS]],
         place: usize,
     ) {
+        let mut totals = [[0.0; SLOTS]; FLOAT_ROWS];
+        for first in (0..self.columns).step_by(STRETCH * S::LANES) {
+            let stretch = first..self.columns.min(first + STRETCH * S::LANES);
+            // SAFETY: the caller's promises are passed on.
+            let parts = unsafe { self.multiply_stretch(simd, x, stretch) };
+            for (total, part) in totals.as_flattened_mut().iter_mut().zip(parts.as_flattened()) {
+                *total += f64::from(part.reduce_sum());
+            }
+        }
+        for (row, totals) in totals.iter().enumerate() {
+            for (slot, &total) in totals.iter().enumerate() {
+                sums[slot][place + row] = total as f32;
+            }
+        }
+    }
+
+    /// The stretch must be whole cache lines, unless it ends the rows.
+    #[inline(always)]
+    unsafe fn multiply_stretch<S: Simd, const SLOTS: usize>(
+        &self,
+        simd: S,
+        x: [*const u8; SLOTS],
+        stretch: Range<usize>,
+    ) -> [[S::Vector; SLOTS]; FLOAT_ROWS] {
         let line = crate::backend::cpu::CACHE_LINE / size_of::<T>();
-        let whole = self.columns / line * line;
+        let whole = stretch.end / line * line;
         let mut totals = [[simd.splat(0.0); SLOTS]; FLOAT_ROWS];
         // SAFETY: the caller vouches for the rows, and x is padded to whole vectors.
         unsafe {
-            for start in (0..whole).step_by(line) {
+            for start in (stretch.start..whole).step_by(line) {
                 for row in self.rows {
                     simd::prefetch(row.add(start).cast::<u8>().wrapping_add(self.ahead), 1);
                 }
@@ -226,7 +250,7 @@ impl<T: Float> FloatRows<T> {
                     }
                 }
             }
-            for column in (whole..self.columns).step_by(S::LANES) {
+            for column in (whole..stretch.end).step_by(S::LANES) {
                 let mut weights = [simd.splat(0.0); FLOAT_ROWS];
                 for (weights, row) in weights.iter_mut().zip(self.rows) {
                     *weights =
@@ -237,11 +261,7 @@ impl<T: Float> FloatRows<T> {
                 }
             }
         }
-        for (row, totals) in totals.iter().enumerate() {
-            for (slot, total) in totals.iter().enumerate() {
-                sums[slot][place + row] = total.reduce_sum();
-            }
-        }
+        totals
     }
 }
 

@@ -1,6 +1,7 @@
 //! Brings rows of x into the form that products read: normalised if asked, and then as `f32`, or for
 //! block formats as bytes with a scale for each 32.
 
+use super::STRETCH;
 use crate::ops::common::floats::FloatRow;
 use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
 use crate::ops::gemv::call::Call;
@@ -124,18 +125,22 @@ impl<S: Simd> Normalised<S> {
         const PLACES: [f32; MAX_LANES] =
             [1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15., 16.];
         let simd = self.simd;
-        let mut sums = simd.splat(0.0);
-        for column in (0..self.columns).step_by(S::LANES) {
-            // SAFETY: the caller vouches for the row.
-            let distance = unsafe { self.x.load(simd, column, self.columns) }
-                - simd.splat(self.origin)
-                - simd.splat(self.mean);
-            let distance = simd
-                .splat((self.columns - column) as f32)
-                .if_at_least(simd.read(&PLACES), distance);
-            sums = sums + if POWER == 2 { distance * distance } else { distance };
+        let mut total = 0.0;
+        for first in (0..self.columns).step_by(STRETCH * S::LANES) {
+            let mut sums = simd.splat(0.0);
+            for column in (first..self.columns.min(first + STRETCH * S::LANES)).step_by(S::LANES) {
+                // SAFETY: the caller vouches for the row.
+                let distance = unsafe { self.x.load(simd, column, self.columns) }
+                    - simd.splat(self.origin)
+                    - simd.splat(self.mean);
+                let distance = simd
+                    .splat((self.columns - column) as f32)
+                    .if_at_least(simd.read(&PLACES), distance);
+                sums = sums + if POWER == 2 { distance * distance } else { distance };
+            }
+            total += f64::from(sums.reduce_sum());
         }
-        sums.reduce_sum() / self.columns as f32
+        (total / self.columns as f64) as f32
     }
 
     #[inline(always)]
