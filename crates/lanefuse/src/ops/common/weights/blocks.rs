@@ -205,13 +205,16 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
     };
 
     /// Calls `visit(number, piece)` along the rows. Each piece asks for its share of what follows,
-    /// since a whole block's lines at once would wait for each other.
+    /// since a whole block's lines at once would wait for each other. That starts a block further
+    /// on, as a block's first piece may read its last bytes.
+    ///
+    /// `IS_LIGHT` says that a visit costs no more than reading its piece.
     ///
     /// # Safety
     ///
     /// The rows must be valid, and have so many blocks of this format.
     #[inline(always)]
-    pub(crate) unsafe fn for_each_piece<S: Simd, R: Fields<S>>(
+    pub(crate) unsafe fn for_each_piece<const IS_LIGHT: bool, S: Simd, R: Fields<S>>(
         simd: S,
         rows: &R,
         blocks: usize,
@@ -221,19 +224,37 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
         let mut transposed = Transposed([simd.splat_word(0); _]);
         for block in 0..blocks {
             let offset = block * Self::BYTES;
-            // SAFETY: the caller vouches for the block.
-            unsafe {
-                if transposes {
-                    transposed.fill(simd, rows, offset, Self::BYTES);
-                }
-                for place in 0..Self::PIECES {
-                    rows.prefetch_ahead(offset + place * share, share);
-                    let piece = match transposes {
-                        true => Self::piece(simd, &transposed, 0, place),
-                        false => Self::piece(simd, rows, offset, place),
+            if transposes {
+                // SAFETY: the caller vouches for the block.
+                unsafe { transposed.fill(simd, rows, offset, Self::BYTES) };
+            }
+            Self::for_each_place(
+                // This saves shifts. With panels it was measured to lose.
+                const { IS_LIGHT && R::IS_SCATTERED && Self::PIECES == 8 },
+                #[inline(always)]
+                |place| {
+                    rows.prefetch_ahead(offset + Self::BYTES + place * share, share);
+                    // SAFETY: the caller vouches for the block.
+                    let piece = unsafe {
+                        match transposes {
+                            true => Self::piece(simd, &transposed, 0, place),
+                            false => Self::piece(simd, rows, offset, place),
+                        }
                     };
                     visit(block * Self::PIECES + place, &piece);
-                }
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn for_each_place(unrolls_eight: bool, mut visit: impl FnMut(usize)) {
+        if unrolls_eight {
+            let _ =
+                [visit(0), visit(1), visit(2), visit(3), visit(4), visit(5), visit(6), visit(7)];
+        } else {
+            for place in 0..Self::PIECES {
+                visit(place);
             }
         }
     }

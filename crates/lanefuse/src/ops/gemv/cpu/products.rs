@@ -93,7 +93,7 @@ unsafe fn lanes_of_blocks<S: Simd, const FORMAT: usize>(
         let staged = |x: *const u8, piece| &*x.cast::<Quantized>().add(piece);
         if let &[x] = x {
             let mut total = simd.splat(0.0);
-            Blocks::<FORMAT>::for_each_piece(
+            Blocks::<FORMAT>::for_each_piece::<true, _, _>(
                 simd,
                 rows,
                 blocks,
@@ -103,7 +103,7 @@ unsafe fn lanes_of_blocks<S: Simd, const FORMAT: usize>(
             return store(simd, &mut sums[0][place..], len, total);
         }
         let mut totals = [simd.splat(0.0); TILE_SLOTS];
-        Blocks::<FORMAT>::for_each_piece(
+        Blocks::<FORMAT>::for_each_piece::<false, _, _>(
             simd,
             rows,
             blocks,
