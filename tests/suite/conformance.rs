@@ -7,10 +7,17 @@ use libtest_mimic::Failed;
 
 fn main() {
     let mut trials = Vec::new();
-    for (backend, device) in devices() {
+    let devices = devices();
+    let is_cpu = |backend: &str| backend.starts_with("cpu");
+    let highest = devices.iter().rposition(|(backend, device)| is_cpu(backend) && device.is_ok());
+    for (at, (backend, device)) in devices.into_iter().enumerate() {
+        // The highest CPU level runs the lower ones' variants too, so they repeat only small cases.
+        let quick = is_quick() || (is_cpu(&backend) && Some(at) != highest);
         for &op in OPS {
             let name = format!("{backend}::{}", op.spec().name);
-            trials.push(trial_with(name, &backend, &device, move |device| conforms(&device, op)));
+            trials.push(trial_with(name, &backend, &device, move |device| {
+                conforms(&device, op, quick)
+            }));
         }
         let name = format!("{backend}::planted_bugs_are_caught");
         trials.push(trial_with(name, &backend, &device, |device| bugs_are_caught(&device)));
@@ -18,8 +25,8 @@ fn main() {
     lanefuse_tests::run(trials)
 }
 
-fn conforms(device: &Device, op: &dyn AnyOp) -> Result<(), Failed> {
-    let settings = check::Settings { quick: is_quick(), ..Default::default() };
+fn conforms(device: &Device, op: &dyn AnyOp, quick: bool) -> Result<(), Failed> {
+    let settings = check::Settings { quick, ..Default::default() };
     // A stream of its own keeps other tests' calls out of this one's scratch.
     let outcomes = check::run(&device.new_stream()?, &[op], &settings, &mut |_| {})?;
     for variant in op.variants(Some(lanefuse::internals::device_info(device))) {

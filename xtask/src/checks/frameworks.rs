@@ -22,7 +22,10 @@ pub fn wheel(updates_stubs: bool) -> Result<()> {
         python
     };
     let install = "-m pip install . --quiet --upgrade --config-settings=build-args=--profile=dev";
-    python().args(install.split(' ')).arg("--target").arg(&installed).run()?;
+    let mut pip = python();
+    // As in a user's debug build, where inlined kernels take the most stack.
+    pip.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+    pip.args(install.split(' ')).arg("--target").arg(&installed).run()?;
 
     let (stubs, draft) = (root().join(PACKAGE).join(STUBS), installed.join("stubs.pyi"));
     write_atomically(&draft, &python().args(["-c", PRINT_STUBS]).read_bytes()?)?;
