@@ -240,11 +240,12 @@ impl<T: Float> FloatRows<T> {
         let mut totals = [[simd.splat(0.0); SLOTS]; FLOAT_ROWS];
         // SAFETY: the caller vouches for the rows, and x is padded to whole vectors.
         unsafe {
-            for start in (stretch.start..whole).step_by(line) {
+            for start in (stretch.start / line..whole / line).map(|at| at * line) {
                 for row in self.rows {
                     simd::prefetch(row.add(start).cast::<u8>().wrapping_add(self.ahead), 1);
                 }
-                for column in (start..start + line).step_by(S::LANES) {
+                // Only with a constant count is it unrolled.
+                for column in (0..line / S::LANES).map(|at| start + at * S::LANES) {
                     for (totals, row) in totals.iter_mut().zip(self.rows) {
                         add_products(simd, simd.load(row.add(column)), x, column, totals);
                     }
