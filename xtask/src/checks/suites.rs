@@ -14,7 +14,6 @@ const BACKEND: &str = "LANEFUSE_BACKEND";
 
 /// The suites that test whichever device is named. `--workspace` reuses the build of all the tests.
 const DEVICE_SUITES: &str = "cargo test --workspace --test conformance --test api";
-const CONFORMANCE: &str = "cargo test --workspace --test conformance";
 pub const MAIN_COMMAND: &str =
     "cargo run --release -- run softmax-topk samples/gpt2-logits.safetensors --k 5";
 
@@ -72,10 +71,9 @@ pub fn on_simulator() -> Result<()> {
     let mut ranks = command("cargo test --workspace --test ranks gpu");
     ranks.envs(simulator.variables("gfx942", Order::Forward)?);
     ranks.env(REQUIRE, "gpu,gpu-under-mpich").run()?;
-    // The API suite is of the host's code, and compiling its kernels again would take minutes.
-    for (arch, suites) in [("gfx942", DEVICE_SUITES), ("gfx1100", CONFORMANCE)] {
+    for arch in ["gfx942", "gfx1100"] {
         for order in [Order::Forward, Order::Reverse] {
-            command(suites).envs(simulator.variables(arch, order)?).env(QUICK, "1").run()?;
+            command(DEVICE_SUITES).envs(simulator.variables(arch, order)?).env(QUICK, "1").run()?;
         }
     }
     Ok(())
