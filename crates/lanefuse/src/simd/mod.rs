@@ -277,11 +277,28 @@ use operators;
 /// Asks for the cache lines of `bytes` bytes from `start`. It is only a hint, so any address will do.
 #[inline(always)]
 pub(crate) fn prefetch(start: *const u8, bytes: usize) {
+    prefetch_into::<true>(start, bytes);
+}
+
+/// The same into the second cache, for what is needed later than the nearest would keep it.
+#[inline(always)]
+pub(crate) fn prefetch_far(start: *const u8, bytes: usize) {
+    prefetch_into::<false>(start, bytes);
+}
+
+#[inline(always)]
+fn prefetch_into<const IS_NEAREST: bool>(start: *const u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
     for offset in (0..bytes).step_by(crate::backend::cpu::CACHE_LINE) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        let line = start.wrapping_add(offset).cast();
         // SAFETY: every x86-64 processor has the instruction, and it never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
+        unsafe {
+            match IS_NEAREST {
+                true => _mm_prefetch::<_MM_HINT_T0>(line),
+                false => _mm_prefetch::<_MM_HINT_T1>(line),
+            }
+        }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (start, bytes);

@@ -4,7 +4,9 @@ use super::{Lookup, Problem};
 use crate::dispatch::{Operands, Variant};
 use crate::ops::common::TASK_COLUMNS;
 use crate::ops::common::weights::WeightFormat;
-use crate::ops::common::weights::blocks::{Blocks, PIECE_WEIGHTS, Panels, RawRows, with_blocks};
+use crate::ops::common::weights::blocks::{
+    Blocks, PIECE_WEIGHTS, Panels, RawRows, with_blocks, zero_code,
+};
 use crate::simd::{self, EntryPoint, Float, Job, PANEL_ROWS, Scalar, Simd};
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -67,7 +69,8 @@ impl Lookup {
         };
         let codes: [i8; PIECE_WEIGHTS] = bytemuck::cast(piece.codes);
         for at in 0..PIECE_WEIGHTS {
-            weights[at] = (f32::from(codes[at]) - f32::from(Blocks::<FORMAT>::ZERO))
+            weights[at] = (f32::from(codes[at])
+                - f32::from(zero_code::<Scalar>(Blocks::<FORMAT>::FORMAT)))
                 * piece.scales[at / 16]
                 + piece.offset;
         }

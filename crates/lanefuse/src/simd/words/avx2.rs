@@ -76,10 +76,10 @@ impl Integers for Avx2 {
     }
 
     #[inline(always)]
-    fn dot_signed(self, codes: &[U32x8; 8], x: &[u32; 8], _: i32) -> U32x8 {
+    fn dot_signed(self, sums: U32x8, codes: &[U32x8], x: &[u32]) -> U32x8 {
         // SAFETY: `self` proves the level.
         U32x8(unsafe {
-            let mut sums = _mm256_setzero_si256();
+            let mut sums = sums.0;
             for (codes, &x) in codes.iter().zip(x) {
                 // One factor must be unsigned, so the other takes its sign.
                 let x = _mm256_sign_epi8(self.splat_word(x).0, codes.0);
@@ -91,10 +91,10 @@ impl Integers for Avx2 {
     }
 
     #[inline(always)]
-    fn dot_small<const MOST: usize>(self, codes: &[U32x8], x: &[u32]) -> U32x8 {
+    fn dot_small<const MOST: usize>(self, sums: U32x8, codes: &[U32x8], x: &[u32]) -> U32x8 {
         // SAFETY: `self` proves the level.
         U32x8(unsafe {
-            let (mut sums, mut pairs) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+            let (mut sums, mut pairs) = (sums.0, _mm256_setzero_si256());
             for at in 0..codes.len() {
                 pairs = _mm256_add_epi16(
                     pairs,

@@ -17,6 +17,9 @@ impl<const VNNI: bool> Integers for Avx512Family<VNNI> {
     type Floats = F32x16;
     type Words = U32x16;
 
+    const SIGNED_BIAS: u8 = if VNNI { 128 } else { 0 };
+    const DOT_WORDS: usize = if VNNI { 1 } else { 8 };
+
     #[inline(always)]
     fn splat_word(self, word: u32) -> U32x16 {
         // SAFETY: `self` proves the level.
@@ -80,17 +83,16 @@ impl<const VNNI: bool> Integers for Avx512Family<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_signed(self, codes: &[U32x16; 8], x: &[u32; 8], x_total: i32) -> U32x16 {
+    fn dot_signed(self, sums: U32x16, codes: &[U32x16], x: &[u32]) -> U32x16 {
         // SAFETY: `self` proves the level, and VNNI if it is named.
         U32x16(unsafe {
-            // One factor must be unsigned. VNNI takes the codes plus 128; otherwise x takes their sign.
-            let zero = _mm512_setzero_si512();
-            let mut sums = _mm512_set1_epi32(if VNNI { -128 * x_total } else { 0 });
+            let (mut sums, zero) = (sums.0, _mm512_setzero_si512());
             for (codes, &x) in codes.iter().zip(x) {
                 let x = self.splat_word(x).0;
                 sums = if VNNI {
-                    _mm512_dpbusd_epi32(sums, _mm512_xor_si512(codes.0, _mm512_set1_epi8(-128)), x)
+                    _mm512_dpbusd_epi32(sums, codes.0, x)
                 } else {
+                    // One factor must be unsigned, so the other takes its sign.
                     let x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(codes.0), zero, x);
                     let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(codes.0), x);
                     _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
@@ -101,10 +103,10 @@ impl<const VNNI: bool> Integers for Avx512Family<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_small<const MOST: usize>(self, codes: &[U32x16], x: &[u32]) -> U32x16 {
+    fn dot_small<const MOST: usize>(self, sums: U32x16, codes: &[U32x16], x: &[u32]) -> U32x16 {
         // SAFETY: `self` proves the level, and VNNI if it is named.
         U32x16(unsafe {
-            let (mut sums, mut pairs) = (_mm512_setzero_si512(), _mm512_setzero_si512());
+            let (mut sums, mut pairs) = (sums.0, _mm512_setzero_si512());
             for at in 0..codes.len() {
                 let x = self.splat_word(x[at]).0;
                 if VNNI {

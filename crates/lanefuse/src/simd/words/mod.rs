@@ -21,6 +21,11 @@ pub(crate) trait Integers: Copy {
     type Floats;
     type Words: Words;
 
+    /// 128 at a level that multiplies whole bytes fastest if they are unsigned.
+    const SIGNED_BIAS: u8 = 0;
+    /// The words that a dot product should take in one call, where several take turns.
+    const DOT_WORDS: usize = 8;
+
     fn splat_word(self, word: u32) -> Self::Words;
 
     /// A word for each lane.
@@ -52,12 +57,17 @@ pub(crate) trait Integers: Copy {
 
     fn reinterpret(self, words: Self::Words) -> Self::Floats;
 
-    /// For each lane, the dot product of its signed bytes with those of `x`, none of which is -128.
-    /// `x_total` is their sum.
-    fn dot_signed(self, codes: &[Self::Words; 8], x: &[u32; 8], x_total: i32) -> Self::Words;
+    /// Adds to each lane the dot product of its bytes with the signed ones of `x`, none of which is
+    /// -128. A lane's bytes are signed numbers plus [`SIGNED_BIAS`](Self::SIGNED_BIAS).
+    fn dot_signed(self, sums: Self::Words, codes: &[Self::Words], x: &[u32]) -> Self::Words;
 
-    /// The same for as many words as there are codes, whose bytes are from 0 to `MOST`, at most 63.
-    fn dot_small<const MOST: usize>(self, codes: &[Self::Words], x: &[u32]) -> Self::Words;
+    /// The same where a lane's bytes are from 0 to `MOST`, at most 63.
+    fn dot_small<const MOST: usize>(
+        self,
+        sums: Self::Words,
+        codes: &[Self::Words],
+        x: &[u32],
+    ) -> Self::Words;
 }
 
 /// Lanes of `u32`.

@@ -51,13 +51,13 @@ impl Integers for Portable {
     }
 
     #[inline(always)]
-    fn dot_signed(self, codes: &[u32x4; 8], x: &[u32; 8], _: i32) -> u32x4 {
-        dot(codes, x)
+    fn dot_signed(self, sums: u32x4, codes: &[u32x4], x: &[u32]) -> u32x4 {
+        sums + dot(codes, x)
     }
 
     #[inline(always)]
-    fn dot_small<const MOST: usize>(self, codes: &[u32x4], x: &[u32]) -> u32x4 {
-        dot(codes, x)
+    fn dot_small<const MOST: usize>(self, sums: u32x4, codes: &[u32x4], x: &[u32]) -> u32x4 {
+        sums + dot(codes, x)
     }
 }
 

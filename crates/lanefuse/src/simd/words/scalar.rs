@@ -45,13 +45,13 @@ impl Integers for Scalar {
     }
 
     #[inline(always)]
-    fn dot_signed(self, codes: &[u32; 8], x: &[u32; 8], _: i32) -> u32 {
-        dot(codes, x)
+    fn dot_signed(self, sums: u32, codes: &[u32], x: &[u32]) -> u32 {
+        sums.wrapping_add(dot(codes, x))
     }
 
     #[inline(always)]
-    fn dot_small<const MOST: usize>(self, codes: &[u32], x: &[u32]) -> u32 {
-        dot(codes, x)
+    fn dot_small<const MOST: usize>(self, sums: u32, codes: &[u32], x: &[u32]) -> u32 {
+        sums.wrapping_add(dot(codes, x))
     }
 }
 

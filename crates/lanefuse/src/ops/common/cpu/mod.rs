@@ -7,3 +7,4 @@ pub(crate) mod product;
 pub(crate) mod runs;
 pub(crate) mod tile;
 pub(crate) mod top_k;
+pub(crate) mod transpose;

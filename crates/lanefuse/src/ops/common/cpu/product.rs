@@ -56,13 +56,33 @@ pub(crate) unsafe fn multiply_tile<S: Simd>(
     depth: usize,
     adds: bool,
 ) {
-    let mut tile = [[simd.splat(0.0); VECTORS]; TILE_ROWS];
+    // SAFETY: the caller's promises are passed on.
+    unsafe {
+        multiply_rows::<S, TILE_ROWS>(simd, sums, |row, k| a.at(row, k).read(), b, depth, adds)
+    }
+}
+
+/// The same for a tile of fewer rows, or an `a` whose rows may lie anywhere.
+///
+/// # Safety
+///
+/// As for [`multiply_tile`].
+#[inline(always)]
+pub(crate) unsafe fn multiply_rows<S: Simd, const ROWS: usize>(
+    simd: S,
+    sums: Block,
+    a: impl Fn(usize, usize) -> f32,
+    b: Block,
+    depth: usize,
+    adds: bool,
+) {
+    let mut tile = [[simd.splat(0.0); VECTORS]; ROWS];
     // SAFETY: the caller vouches for the blocks.
     unsafe {
         for k in 0..depth {
             let right = [simd.load(b.at(k, 0)), simd.load(b.at(k, 0).add(S::LANES))];
             for (row, own) in tile.iter_mut().enumerate() {
-                let left = simd.splat(a.at(row, k).read());
+                let left = simd.splat(a(row, k));
                 for at in 0..VECTORS {
                     own[at] = left.mul_add(right[at], own[at]);
                 }

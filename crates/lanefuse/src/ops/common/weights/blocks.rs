@@ -4,6 +4,8 @@
 //! A block is a series of fields of up to four bytes. A packed panel has each field of eight rows side
 //! by side, so that it is one load. Raw rows are transposed in registers.
 
+use std::ops::Range;
+
 use super::{Matrix, WeightFormat};
 use crate::simd::{self, LaneRows, MAX_LANES, PANEL_ROWS, Simd, Words, read_field};
 
@@ -184,6 +186,19 @@ pub(crate) struct Piece<S: Simd> {
     pub(crate) offset: S::Vector,
 }
 
+/// The code of a weight of zero. Only q8_0's codes may be signed.
+#[inline(always)]
+pub(crate) const fn zero_code<S: Simd>(format: WeightFormat) -> u8 {
+    match format {
+        WeightFormat::Q4_0 => 8,
+        WeightFormat::Mxfp4 => 12,
+        WeightFormat::Q5_0 => 16,
+        WeightFormat::Q6K => 32,
+        WeightFormat::Q8_0 => S::SIGNED_BIAS,
+        _ => 0,
+    }
+}
+
 /// What a kernel knows of a block format when it is compiled.
 pub(crate) struct Blocks<const FORMAT: usize>;
 
@@ -195,14 +210,6 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
         use WeightFormat::*;
         matches!(Self::FORMAT, Q4_1 | Q5_1 | Q4K | Q5K)
     };
-    /// The code of a weight of zero. Only q8_0's codes are signed.
-    pub(crate) const ZERO: u8 = match Self::FORMAT {
-        WeightFormat::Q4_0 => 8,
-        WeightFormat::Mxfp4 => 12,
-        WeightFormat::Q5_0 => 16,
-        WeightFormat::Q6K => 32,
-        _ => 0,
-    };
 
     /// Calls `visit(number, piece)` along the rows. Each piece asks for its share of what follows,
     /// since a whole block's lines at once would wait for each other. That starts a block further
@@ -212,17 +219,17 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
     ///
     /// # Safety
     ///
-    /// The rows must be valid, and have so many blocks of this format.
+    /// The rows must be valid, and have these blocks of this format.
     #[inline(always)]
     pub(crate) unsafe fn for_each_piece<const IS_LIGHT: bool, S: Simd, R: Fields<S>>(
         simd: S,
         rows: &R,
-        blocks: usize,
-        mut visit: impl FnMut(usize, &Piece<S>),
+        blocks: Range<usize>,
+        mut visit: impl FnMut(usize, Piece<S>),
     ) {
         let (transposes, share) = (R::IS_SCATTERED && Self::PIECES > 1, Self::BYTES / Self::PIECES);
         let mut transposed = Transposed([simd.splat_word(0); _]);
-        for block in 0..blocks {
+        for block in blocks {
             let offset = block * Self::BYTES;
             if transposes {
                 // SAFETY: the caller vouches for the block.
@@ -241,7 +248,7 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
                             false => Self::piece(simd, rows, offset, place),
                         }
                     };
-                    visit(block * Self::PIECES + place, &piece);
+                    visit(block * Self::PIECES + place, piece);
                 },
             );
         }
@@ -292,7 +299,13 @@ impl<const FORMAT: usize> Blocks<FORMAT> {
         // SAFETY: each offset is that of fields in the format's block, which the caller vouches for.
         unsafe {
             let mut codes = match Self::FORMAT {
-                Q8_0 => return eight_words(simd, rows, block + 2),
+                Q8_0 => {
+                    let mut codes = eight_words(simd, rows, block + 2);
+                    for codes in &mut codes {
+                        *codes = codes.xor(simd.splat_word(u32::from(S::SIGNED_BIAS) * EACH_BYTE));
+                    }
+                    return codes;
+                }
                 Q4K | Q5K => {
                     let words =
                         eight_words(simd, rows, block + Self::BYTES - 128 + 32 * (place / 2));

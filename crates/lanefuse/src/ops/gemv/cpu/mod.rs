@@ -1,18 +1,22 @@
 //! The op on the CPU, in up to three rounds: x is staged, tiles of slots meet runs of rows, and sums
 //! that could not be finished at once are. Memory bounds a few tokens, and arithmetic a prompt.
 
+mod band;
+mod blocks;
+mod dots;
 mod finish;
-mod products;
+mod slabs;
 mod staging;
 
 use std::ops::Range;
 
+use self::band::{Band, Sums};
 use super::Problem;
 use super::call::{Call, Tile, Workspace};
 use crate::backend::DeviceInfo;
 use crate::backend::cpu::{Level, pool};
 use crate::dispatch::{Operands, Variant};
-use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd};
+use crate::simd::{self, EntryPoint, Float, Job, Simd};
 use crate::tensor::{Scratch, ScratchSize};
 
 simd::variants! {
@@ -20,7 +24,10 @@ simd::variants! {
     job: Work<'_>,
     launch: launch,
     scratch: scratch,
-    source: ["mod.rs", "finish.rs", "products.rs", "staging.rs", "../../common/weights/blocks.rs"],
+    source: [
+        "mod.rs", "band.rs", "blocks.rs", "dots.rs", "finish.rs", "slabs.rs", "staging.rs",
+        "../../common/cpu/product.rs", "../../common/cpu/transpose.rs", "../../common/weights/blocks.rs"
+    ],
     about: "A row a lane for blocks, with x as bytes; tiles of rows and tokens for floats",
 }
 simd::variants!(@vnni Problem, Work<'_>, launch, scratch, "As avx512, with VNNI's dot products");
@@ -40,8 +47,6 @@ pub(super) const BASELINE: Variant<Problem> =
 
 /// Their staged x stays in the second cache.
 const TILE_SLOTS: usize = 64;
-/// The rows that are multiplied and then finished together: whole vectors at every level.
-const BAND_ROWS: usize = MAX_LANES;
 /// The terms that a lane sums in f32 before the sum moves to f64, so that long rows stay accurate.
 const STRETCH: usize = 1024;
 /// The products whose work pays for handing a task to another thread.
@@ -127,11 +132,11 @@ impl<'a> Work<'a> {
         };
         let row_products =
             (problem.slots() * problem.columns * (1 + usize::from(problem.has_gate))).max(1);
-        let task_products = (row_products.saturating_mul(problem.rows)
-            / (TASKS_PER_THREAD * pool::thread_count()))
-        .clamp(LEAST_TASK_PRODUCTS, MOST_TASK_PRODUCTS);
-        let matrix_rows =
-            (task_products * tiles).div_ceil(row_products).max(1).next_multiple_of(BAND_ROWS);
+        let rows_with = |products: usize| (products * tiles).div_ceil(row_products).max(1);
+        let most_rows = rows_with(MOST_TASK_PRODUCTS).max(band::most_rows(problem));
+        let matrix_rows = (problem.rows * tiles / (TASKS_PER_THREAD * pool::thread_count()))
+            .clamp(rows_with(LEAST_TASK_PRODUCTS), most_rows)
+            .next_multiple_of(band::least_rows(problem));
         let rows_of = |len: usize| crate::ops::common::TASK_COLUMNS.div_ceil(len.max(1));
         let rounds = [
             (Round::Stage, problem.x_rows(), rows_of(problem.columns), 1),
@@ -248,28 +253,20 @@ impl<'a> Work<'a> {
             *x = self.staged((slot / slots_per_x) as usize).cast_const();
         }
         let matrices = if expert < problem.experts { 1 + usize::from(problem.has_gate) } else { 0 };
-        let mut sums = [[[0.0; BAND_ROWS]; TILE_SLOTS]; 2];
-        for first in rows.clone().step_by(BAND_ROWS) {
-            let band = first..rows.end.min(first + BAND_ROWS);
+        let (mut room, band_rows) = ([Sums::UNWRITTEN; 2], band::most_rows(problem));
+        let sums = room.each_mut().map(Sums::block);
+        for first in rows.clone().step_by(band_rows) {
+            let (band, x) = (first..rows.end.min(first + band_rows), &x[..slots.len()]);
             for (matrix, sums) in
-                [&self.call.weight, &self.call.gate].into_iter().zip(&mut sums).take(matrices)
+                [&self.call.weight, &self.call.gate].into_iter().zip(sums).take(matrices)
             {
                 // SAFETY: the matrix has this expert and these rows, and the slots' x is staged.
                 unsafe {
-                    products::band(
-                        simd,
-                        problem,
-                        matrix,
-                        expert,
-                        band.clone(),
-                        &x[..slots.len()],
-                        sums,
-                    )
+                    Band { problem, matrix, expert, rows: band.clone(), x }.multiply(simd, sums)
                 };
             }
             for (place, &slot) in slots.iter().enumerate() {
-                let (slot, sums) =
-                    (slot as usize, [sums[0][place].as_ptr(), sums[1][place].as_ptr()]);
+                let (slot, sums) = (slot as usize, sums.map(|it| it.at(place, 0).cast_const()));
                 // SAFETY: no other task has this slot with these rows.
                 unsafe {
                     if !self.keeps_sums {

@@ -2,8 +2,10 @@
 //! block formats as bytes with a scale for each 32.
 
 use super::STRETCH;
+use crate::backend::cpu::CACHE_LINE;
 use crate::ops::common::floats::FloatRow;
-use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
+use crate::ops::common::weights::WeightFormat;
+use crate::ops::common::weights::blocks::{PIECE_WEIGHTS, zero_code};
 use crate::ops::gemv::call::Call;
 use crate::ops::gemv::{Norm, Problem};
 use crate::simd::{MAX_LANES, Scalar, Simd, Vector};
@@ -14,19 +16,22 @@ use crate::simd::{MAX_LANES, Scalar, Simd, Vector};
 pub(super) struct Quantized {
     pub(super) codes: [u32; 8],
     pub(super) scale: f32,
-    pub(super) code_total: i32,
-    /// The sums of the first 16 codes and of all, so that a weight's offset adds no error of its own.
-    pub(super) early_total: f32,
+    /// The sum of the codes, so that a weight's offset adds no error of its own.
     pub(super) total: f32,
+    /// What takes the weights' zero code out of a product: of the whole piece, or of each half for
+    /// weights that have a scale for each.
+    pub(super) corrections: [i32; 2],
 }
 
-/// Floats are padded with zeros to whole vectors.
+/// Floats are padded with zeros to whole vectors. With an odd number of lines in a row, the same
+/// columns of many rows fall into different cache sets.
 #[inline(always)]
 pub(super) fn row_bytes(problem: &Problem) -> usize {
-    match problem.storage.format().has_blocks() {
+    let bytes = match problem.storage.format().has_blocks() {
         true => problem.columns / PIECE_WEIGHTS * size_of::<Quantized>(),
         false => problem.columns.next_multiple_of(MAX_LANES) * size_of::<f32>(),
-    }
+    };
+    (bytes.div_ceil(CACHE_LINE) | 1) * CACHE_LINE
 }
 
 /// # Safety
@@ -52,14 +57,14 @@ pub(super) unsafe fn stage<S: Simd>(simd: S, call: &Call, row: usize, to: *mut u
             for at in (0..PIECE_WEIGHTS).step_by(S::LANES) {
                 simd.write(&mut values[at..], x.load(piece * PIECE_WEIGHTS + at));
             }
-            to.cast::<Quantized>().add(piece).write(quantize(&values));
+            to.cast::<Quantized>().add(piece).write(quantize::<S>(&values, call.storage.format()));
         }
     }
 }
 
 /// Plain loops, which the compiler turns into vector code at each level.
 #[inline(always)]
-fn quantize(values: &[f32; PIECE_WEIGHTS]) -> Quantized {
+fn quantize<S: Simd>(values: &[f32; PIECE_WEIGHTS], format: WeightFormat) -> Quantized {
     /// Adding this leaves the nearest integer in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32;
     // As integers, so that a NaN wins and spoils the piece.
@@ -77,14 +82,10 @@ fn quantize(values: &[f32; PIECE_WEIGHTS]) -> Quantized {
         totals[0] += i32::from(codes[at]);
         totals[1] += i32::from(codes[at + PIECE_WEIGHTS / 2]);
     }
-    let code_total = totals[0] + totals[1];
-    Quantized {
-        codes: bytemuck::cast(codes),
-        scale,
-        code_total,
-        early_total: totals[0] as f32,
-        total: code_total as f32,
-    }
+    let (total, zero) = (totals[0] + totals[1], i32::from(zero_code::<S>(format)));
+    let first = if format == WeightFormat::Q6K { totals[0] } else { total };
+    let corrections = [-zero * first, -zero * totals[1]];
+    Quantized { codes: bytemuck::cast(codes), scale, total: total as f32, corrections }
 }
 
 /// A row of x, through its norm if it has one.

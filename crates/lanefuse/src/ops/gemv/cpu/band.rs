@@ -1,0 +1,92 @@
+//! The unit of the products: a few rows of a matrix times the staged x of a tile's slots.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::{TILE_SLOTS, blocks, dots, slabs};
+use crate::ops::common::cpu::product::{Block, MAX_TILE_COLUMNS};
+use crate::ops::common::weights::Matrix;
+use crate::ops::common::weights::blocks::with_blocks;
+use crate::ops::gemv::Problem;
+use crate::simd::{MAX_LANES, Simd, with_float};
+
+/// Slabs of floats want many rows, so that x is fetched from the farther caches less often.
+pub(super) const MAX_ROWS: usize = 4 * MAX_TILE_COLUMNS;
+/// From so many slots for each expert, floats repay being transposed.
+const SLOTS_FOR_SLABS: f64 = 8.0;
+
+/// For each slot, a sum for each row of the band.
+#[repr(align(64))]
+pub(super) struct Sums(MaybeUninit<[[f32; Self::STEP]; TILE_SLOTS]>);
+
+impl Sums {
+    /// A vector may start at any row.
+    const STEP: usize = MAX_ROWS + MAX_LANES;
+    pub(super) const UNWRITTEN: Self = Self(MaybeUninit::uninit());
+
+    #[inline(always)]
+    pub(super) fn block(&mut self) -> Block {
+        Block::new(self.0.as_mut_ptr().cast(), Self::STEP)
+    }
+}
+
+pub(super) struct Band<'a> {
+    pub(super) problem: &'a Problem,
+    pub(super) matrix: &'a Matrix,
+    pub(super) expert: usize,
+    pub(super) rows: Range<usize>,
+    /// Each slot's staged row.
+    pub(super) x: &'a [*const u8],
+}
+
+/// It follows from the shape alone, so that the ids of one token change no bit of another's result.
+fn takes_slabs(problem: &Problem) -> bool {
+    !problem.storage.format().has_blocks() && problem.slots_per_expert() >= SLOTS_FOR_SLABS
+}
+
+/// The rows that are multiplied side by side, of which a task has a whole number.
+pub(super) fn least_rows(problem: &Problem) -> usize {
+    if problem.tokens > 1 { MAX_TILE_COLUMNS } else { MAX_LANES }
+}
+
+pub(super) fn most_rows(problem: &Problem) -> usize {
+    if takes_slabs(problem) { MAX_ROWS } else { least_rows(problem) }
+}
+
+impl Band<'_> {
+    /// Where one of the rows starts. Those beyond the band repeat its last.
+    #[inline(always)]
+    pub(super) fn row(&self, place: usize) -> *const u8 {
+        self.matrix.row(self.expert, (self.rows.start + place).min(self.rows.end - 1))
+    }
+
+    /// Fills a row of `sums` for each slot, and perhaps spoils them beyond the band.
+    ///
+    /// # Safety
+    ///
+    /// The matrix must be the problem's, with this expert and these rows, of which the first starts a
+    /// band. Each of `x` must be a staged row, and `sums` be from [`Sums::block`].
+    #[inline(always)]
+    pub(super) unsafe fn multiply<S: Simd>(&self, simd: S, sums: Block) {
+        let format = self.problem.storage.format();
+        // SAFETY: the caller's promises are passed on, with the problem's own format.
+        unsafe {
+            if format.has_blocks() {
+                with_blocks!(format, FORMAT => simd.apart(
+                    #[inline(always)]
+                    || blocks::multiply::<S, FORMAT>(simd, self, sums)
+                ));
+            } else if takes_slabs(self.problem) {
+                simd.apart(
+                    #[inline(always)]
+                    || slabs::multiply(simd, self, sums),
+                );
+            } else {
+                with_float!(format.dtype(), T => simd.apart(
+                    #[inline(always)]
+                    || dots::multiply::<S, T>(simd, self, sums)
+                ));
+            }
+        }
+    }
+}
