@@ -84,6 +84,8 @@ pub(crate) trait Backend: Send + Sync {
 
     /// At least one byte, aligned to 64. The contents are arbitrary, but safe to read.
     unsafe fn allocate(&self, stream: RawStream, bytes: usize) -> Result<usize>;
+    /// A hint that all of a new allocation is about to be written.
+    unsafe fn expect_writes(&self, _address: usize, _bytes: usize) {}
     /// Frees an allocation once the work queued on the stream so far is done.
     unsafe fn free(&self, stream: RawStream, address: usize, bytes: usize);
 

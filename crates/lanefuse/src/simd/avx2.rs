@@ -184,6 +184,22 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn reduce_sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        // SAFETY: a vector proves its level.
+        bytemuck::cast(unsafe {
+            let [early, late] = [
+                _mm256_add_ps(_mm256_unpacklo_ps(a.0, b.0), _mm256_unpackhi_ps(a.0, b.0)),
+                _mm256_add_ps(_mm256_unpacklo_ps(c.0, d.0), _mm256_unpackhi_ps(c.0, d.0)),
+            ];
+            let all = _mm256_add_ps(
+                _mm256_shuffle_ps::<0x44>(early, late),
+                _mm256_shuffle_ps::<0xee>(early, late),
+            );
+            _mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps::<1>(all))
+        })
+    }
+
+    #[inline(always)]
     fn reduce_max(self) -> f32 {
         // SAFETY: a vector proves its level.
         unsafe {

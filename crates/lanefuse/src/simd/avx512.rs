@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::avx2::F32x8;
 use super::{Float, Simd, Vector, operators};
 use crate::layout::DType;
 
@@ -119,6 +120,15 @@ impl<const VNNI: bool> Avx512Family<VNNI> {
 }
 
 impl F32x16 {
+    /// The sum of its halves.
+    #[inline(always)]
+    fn fold(self) -> F32x8 {
+        // SAFETY: a vector proves its level, which includes AVX2.
+        F32x8(unsafe {
+            _mm256_add_ps(_mm512_castps512_ps256(self.0), _mm512_extractf32x8_ps::<1>(self.0))
+        })
+    }
+
     /// `T` has 16 bits.
     #[inline(always)]
     fn narrow<T: Float>(self) -> __m256i {
@@ -205,6 +215,11 @@ impl Vector for F32x16 {
     fn reduce_sum(self) -> f32 {
         // SAFETY: a vector proves its level.
         unsafe { _mm512_reduce_add_ps(self.0) }
+    }
+
+    #[inline(always)]
+    fn reduce_sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        F32x8::reduce_sums([a.fold(), b.fold(), c.fold(), d.fold()])
     }
 
     #[inline(always)]

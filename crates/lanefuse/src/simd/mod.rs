@@ -206,6 +206,12 @@ pub(crate) trait Vector:
     /// The sum of the lanes, in a fixed order.
     fn reduce_sum(self) -> f32;
 
+    /// The same for each of four, perhaps in another fixed order.
+    #[inline(always)]
+    fn reduce_sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        [a.reduce_sum(), b.reduce_sum(), c.reduce_sum(), d.reduce_sum()]
+    }
+
     /// The largest lane. None may be NaN.
     fn reduce_max(self) -> f32;
 }
@@ -284,6 +290,14 @@ pub(crate) fn prefetch(start: *const u8, bytes: usize) {
 #[inline(always)]
 pub(crate) fn prefetch_far(start: *const u8, bytes: usize) {
     prefetch_into::<false>(start, bytes);
+}
+
+/// Keeps a long run of reads ahead of memory, at `bytes` from this place in it. The second cache can
+/// await more lines than the nearest.
+#[inline(always)]
+pub(crate) fn prefetch_stream<T>(place: *const T, bytes: usize) {
+    const AHEAD: usize = 1024;
+    prefetch_far(place.cast::<u8>().wrapping_add(AHEAD), bytes);
 }
 
 #[inline(always)]

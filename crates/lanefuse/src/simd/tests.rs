@@ -136,6 +136,9 @@ fn reductions_see_every_lane<S: Simd>(simd: S) {
         let lanes: [f32; MAX_LANES] = from_fn(|lane| -(1 << (lane ^ largest)) as f32);
         assert_eq!(simd.read(&lanes).reduce_max(), -1.0);
         assert_eq!(simd.read(&lanes).reduce_sum(), (1 - (1 << S::LANES)) as f32);
+        let factors = [1.0, 3.0, 5.0, 7.0];
+        let sums = Vector::reduce_sums(factors.map(|it| simd.read(&lanes) * simd.splat(it)));
+        assert_eq!(sums, factors.map(|it| it * (1 - (1 << S::LANES)) as f32));
     }
 }
 

@@ -31,7 +31,7 @@ impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(device: &Device, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
         let turn = device.turn();
-        let tensor = Self::unwritten(device, Layout::contiguous(dtype, shape)?)?;
+        let tensor = Self::untouched(device, Layout::contiguous(dtype, shape)?)?;
         // The CPU's allocations are zero already, and untouched pages cost nothing.
         if turn.launcher().is_some() {
             tensor.buffer.zero()?;
@@ -64,8 +64,15 @@ impl Tensor {
         Ok(tensor)
     }
 
-    /// A tensor with arbitrary contents. `layout` is contiguous.
+    /// A tensor with arbitrary contents, for a caller that fills it. `layout` is contiguous.
     pub(crate) fn unwritten(device: &Device, layout: Layout) -> Result<Self> {
+        let tensor = Self::untouched(device, layout)?;
+        // SAFETY: it is this backend's own allocation.
+        unsafe { device.backend().expect_writes(tensor.buffer.address, layout.span_bytes()) };
+        Ok(tensor)
+    }
+
+    fn untouched(device: &Device, layout: Layout) -> Result<Self> {
         let buffer = device.turn().allocate(layout.span_bytes())?;
         Ok(Self { device: device.clone(), buffer, layout })
     }

@@ -7,6 +7,7 @@ use crate::backend::cpu::pool;
 use crate::backend::gpu::{self, Kernel, Source};
 use crate::error::Result;
 use crate::layout::{DType, Layout};
+use crate::ops::common::cpu::bypass::Writer;
 use crate::ops::common::gpu::{STRIPS, TILE_BYTES, TILE_SIDE};
 use crate::ops::common::testing::{HostTensor, Rng};
 use crate::tensor::{Device, Tensor};
@@ -163,6 +164,12 @@ unsafe fn time_cpu(device: &Device, params: Params, bytes: usize) -> Result<[f64
     let copy = |task, _| unsafe {
         piece(params.to, task).copy_from_nonoverlapping(piece(params.from, task), WORDS);
     };
+    // SAFETY: as above.
+    let copy_past_caches = |task, _| unsafe {
+        Writer::new(true).write(piece(params.to, task), 0..WORDS, |words, to| {
+            to.copy_from_nonoverlapping(piece(params.from, task).add(words.start), words.len());
+        });
+    };
     let best_of_five = |task: &(dyn Fn(usize, usize) + Sync)| {
         (0..5).try_fold(f64::INFINITY, |best, _| {
             let took = device.time(|| {
@@ -172,5 +179,5 @@ unsafe fn time_cpu(device: &Device, params: Params, bytes: usize) -> Result<[f64
             took.map(|took| best.min(took.as_secs_f64()))
         })
     };
-    Ok([0.0, best_of_five(&read)?, best_of_five(&copy)?])
+    Ok([0.0, best_of_five(&read)?, best_of_five(&copy)?.min(best_of_five(&copy_past_caches)?)])
 }

@@ -81,6 +81,24 @@ impl Backend for Cpu {
         Ok(block.expose_provenance() + shift)
     }
 
+    /// Huge pages spare a stream of reads most of its page walks. They are not for memory that may stay
+    /// untouched, since one write makes a whole page resident.
+    #[cfg(target_os = "linux")]
+    unsafe fn expect_writes(&self, address: usize, bytes: usize) {
+        use std::ffi::{c_int, c_void};
+        const HUGE_PAGE: usize = 2 << 20;
+        const MADV_HUGEPAGE: c_int = 14;
+        unsafe extern "C" {
+            fn madvise(start: *mut c_void, bytes: usize, advice: c_int) -> c_int;
+        }
+        let start = address.next_multiple_of(HUGE_PAGE);
+        let whole = (address + bytes).saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
+        if whole > 0 {
+            // SAFETY: the pages are the allocation's own, and this advice changes no byte, even if refused.
+            unsafe { madvise(pointer(start), whole, MADV_HUGEPAGE) };
+        }
+    }
+
     unsafe fn free(&self, _: RawStream, address: usize, bytes: usize) {
         let layout = padded(bytes).expect("it was allocated with this size");
         // SAFETY: `allocate` left the distance to the block's start in the byte before the data.

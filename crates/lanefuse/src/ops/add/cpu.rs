@@ -6,6 +6,7 @@ use super::{Problem, Walk};
 use crate::backend::cpu::pool;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
+use crate::ops::common::cpu::bypass::{self, Writer};
 use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd, Vector, with_float};
 
 pub(super) const BASELINE: Variant<Problem> = Variant::cpu_baseline("A plain loop", baseline);
@@ -14,7 +15,7 @@ simd::variants! {
     problem: Problem,
     job: Sum,
     launch: launch,
-    source: ["cpu.rs"],
+    source: ["cpu.rs", "../common/cpu/bypass.rs"],
     about: "A vector at a time",
 }
 
@@ -39,15 +40,17 @@ struct Sum {
     walk: Walk,
     dtype: DType,
     alpha: f32,
+    bypasses: bool,
 }
 
 impl Sum {
     fn new(problem: &Problem, operands: &Operands) -> Self {
-        Self {
-            walk: Walk::new(problem, operands),
-            dtype: problem.sum.dtype(),
-            alpha: problem.alpha,
-        }
+        let (walk, dtype) = (Walk::new(problem, operands), problem.sum.dtype());
+        let is_in_place = [&walk.a, &walk.b].iter().any(|it| it.address(0) == walk.out.address(0));
+        let row_bytes = walk.columns * dtype.size();
+        let moved = (1 + walk.a_step.min(1) + walk.b_step.min(1)) * walk.rows * row_bytes;
+        let bypasses = !is_in_place && bypass::pays(moved, row_bytes);
+        Self { walk, dtype, alpha: problem.alpha, bypasses }
     }
 
     fn tasks(&self) -> usize {
@@ -96,30 +99,40 @@ impl Sum {
         simd: S,
         task: usize,
     ) {
-        let alpha = simd.splat(self.alpha);
-        for (row, Range { start, end }) in self.pieces(task) {
+        let (alpha, writer) = (simd.splat(self.alpha), Writer::new(self.bypasses));
+        for (row, columns) in self.pieces(task) {
             let (a, b, out) = self.starts::<T>(row);
             // SAFETY: the walk stays within the validated operands, and each access in the piece.
             unsafe {
                 // Only the widest level has masks for every type.
-                if end - start < S::LANES && S::LANES < MAX_LANES {
-                    self.add_plainly::<T>(row, start..end);
+                if columns.len() < S::LANES && S::LANES < MAX_LANES {
+                    self.add_plainly::<T>(row, columns);
                     continue;
                 }
                 let (a, b) =
                     (Term::<S, T, A_MOVES>::new(simd, a), Term::<S, T, B_MOVES>::new(simd, b));
-                if end - start < S::LANES {
-                    let sums = b.load_part(start..end).mul_add(alpha, a.load_part(start..end));
-                    simd.store_part(out.add(start), end - start, sums);
-                    continue;
-                }
-                // The last vector may overlap the one before, so it is read before that is written.
-                let last = end - S::LANES;
-                let last_sums = b.load(last).mul_add(alpha, a.load(last));
-                for column in (start..last).step_by(S::LANES) {
-                    simd.store(out.add(column), b.load(column).mul_add(alpha, a.load(column)));
-                }
-                simd.store(out.add(last), last_sums);
+                writer.write(
+                    out,
+                    columns,
+                    #[inline(always)]
+                    |Range { start, end }, to| {
+                        if end - start < S::LANES {
+                            let sums =
+                                b.load_part(start..end).mul_add(alpha, a.load_part(start..end));
+                            return simd.store_part(to, end - start, sums);
+                        }
+                        // The last vector may overlap the one before, so it is read before that is written.
+                        let last = end - S::LANES;
+                        let last_sums = b.load(last).mul_add(alpha, a.load(last));
+                        for column in (start..last).step_by(S::LANES) {
+                            simd.store(
+                                to.add(column - start),
+                                b.load(column).mul_add(alpha, a.load(column)),
+                            );
+                        }
+                        simd.store(to.add(last - start), last_sums);
+                    },
+                );
             }
         }
     }

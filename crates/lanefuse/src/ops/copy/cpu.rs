@@ -6,7 +6,8 @@ use std::slice;
 use super::{Call, Problem, Work};
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
-use crate::ops::common::cpu::runs::{for_each_vector, load, store};
+use crate::ops::common::cpu::bypass::{self, Writer};
+use crate::ops::common::cpu::columns::convert;
 use crate::ops::common::flat::{self, TASK_ELEMENTS};
 use crate::ops::common::rounding::{BATCH, Noise};
 use crate::simd::{self, EntryPoint, Float, Job, Simd, with_float};
@@ -17,7 +18,7 @@ simd::variants! {
     problem: Problem,
     job: Pass,
     launch: launch,
-    source: ["cpu.rs"],
+    source: ["cpu.rs", "../common/cpu/bypass.rs"],
     about: "A vector at a time",
 }
 
@@ -28,10 +29,14 @@ unsafe fn baseline(problem: &Problem, operands: &Operands) {
 
 unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Pass>) {
     let call = Call::new(problem, operands);
+    let (size, len) = (problem.y.dtype().size(), problem.y.len());
+    let read = if call.x.is_present() { len * problem.x_type.size() } else { 0 };
+    let is_in_place = call.x.is_present() && call.x.address(0) == call.y.address(0);
+    let bypasses = !is_in_place && bypass::pays(read + len * size, call.columns * size);
     // SAFETY: the caller vouches for the level and the operands.
     unsafe {
         let noise = Noise { seed: call.seed, step: call.step.get(0) as u64 };
-        let pass = Pass { problem: *problem, call, factor: call.factor.get(), noise };
+        let pass = Pass { problem: *problem, call, factor: call.factor.get(), noise, bypasses };
         entry.run(&pass, problem.y.len().div_ceil(TASK_ELEMENTS));
     }
 }
@@ -41,25 +46,33 @@ struct Pass {
     call: Call,
     factor: f32,
     noise: Noise,
+    bypasses: bool,
 }
 
 /// Each method takes columns of a row that exist, and are its task's alone.
 impl Pass {
     /// `E` is any type of the elements' size.
     #[inline(always)]
-    unsafe fn write_bits<E: bytemuck::Pod>(&self, row: usize, columns: Range<usize>) {
+    unsafe fn write_bits<E: bytemuck::Pod>(
+        &self,
+        writer: &Writer,
+        row: usize,
+        columns: Range<usize>,
+    ) {
         let Call { x, y, pattern, .. } = &self.call;
+        let (from, pattern) =
+            (x.start::<E>(row), bytemuck::cast_slice(slice::from_ref(pattern))[0]);
         // SAFETY: the caller vouches for the columns, and a copy is never in place.
         unsafe {
-            let to = slice::from_raw_parts_mut(y.start::<E>(row).add(columns.start), columns.len());
-            if x.is_present() {
-                to.copy_from_slice(slice::from_raw_parts(
-                    x.start::<E>(row).add(columns.start),
-                    to.len(),
-                ));
-            } else {
-                to.fill(bytemuck::cast_slice(slice::from_ref(pattern))[0]);
-            }
+            writer.write::<E>(
+                y.start(row),
+                columns,
+                #[inline(always)]
+                |columns, to| match x.is_present() {
+                    true => to.copy_from_nonoverlapping(from.add(columns.start), columns.len()),
+                    false => (0..columns.len()).for_each(|at| to.add(at).write(pattern)),
+                },
+            );
         }
     }
 
@@ -67,19 +80,22 @@ impl Pass {
     unsafe fn convert<S: Simd, T: Float, U: Float>(
         &self,
         simd: S,
+        writer: &Writer,
         row: usize,
         columns: Range<usize>,
     ) {
-        let (x, y) = (self.call.x.address(row), self.call.y.address(row));
-        let factor = simd.splat(self.factor);
-        for_each_vector::<S>(
-            columns,
-            #[inline(always)]
-            // SAFETY: the caller vouches for the columns and the types.
-            |at, len| unsafe {
-                store::<S, U>(simd, y, at, len, load::<S, T>(simd, x, at, len) * factor)
-            },
-        );
+        let from = self.call.x.start::<T>(row);
+        // SAFETY: the caller vouches for the columns and the types.
+        unsafe {
+            writer.write::<U>(
+                self.call.y.start(row),
+                columns,
+                #[inline(always)]
+                |columns, to| {
+                    convert(simd, from.add(columns.start), to, columns.len(), self.factor)
+                },
+            );
+        }
     }
 
     #[inline(always)]
@@ -113,18 +129,19 @@ impl Job for Pass {
     unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, _thread: usize) {
         let Problem { y, work, .. } = &self.problem;
         let elements = task * TASK_ELEMENTS..y.len().min((task + 1) * TASK_ELEMENTS);
+        let writer = &Writer::new(self.bypasses);
         for (row, columns) in flat::row_parts(self.call.columns, elements) {
             // SAFETY: the caller's promises are passed on. `T` is only used for floats.
             unsafe {
                 match (work, y.dtype().size()) {
                     (Work::RoundStochastically { .. }, _) => self.round::<S, T>(simd, row, columns),
                     (Work::Scale(_) | Work::RoundToNearest, _) => {
-                        with_float!(y.dtype(), U => self.convert::<S, T, U>(simd, row, columns))
+                        with_float!(y.dtype(), U => self.convert::<S, T, U>(simd, writer, row, columns))
                     }
-                    (_, 1) => self.write_bits::<u8>(row, columns),
-                    (_, 2) => self.write_bits::<u16>(row, columns),
-                    (_, 4) => self.write_bits::<u32>(row, columns),
-                    (_, _) => self.write_bits::<u64>(row, columns),
+                    (_, 1) => self.write_bits::<u8>(writer, row, columns),
+                    (_, 2) => self.write_bits::<u16>(writer, row, columns),
+                    (_, 4) => self.write_bits::<u32>(writer, row, columns),
+                    (_, _) => self.write_bits::<u64>(writer, row, columns),
                 }
             }
         }

@@ -55,7 +55,7 @@ impl Lookup {
             {
                 true => Blocks::<FORMAT>::piece(
                     Scalar,
-                    &Panels::new(&self.weight, 0, id, 1),
+                    &Panels::new(&self.weight, 0, [id; 2]),
                     block,
                     place,
                 ),

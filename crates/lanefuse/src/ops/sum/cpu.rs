@@ -118,20 +118,22 @@ impl Sums {
         let rows = terms.rows * part / parts..terms.rows * (part + 1) / parts;
         let mut lanes = [0f32; MAX_LANES];
         totals[..tile.len().next_multiple_of(S::LANES)].fill(0.0);
-        for first in rows.clone().step_by(BATCH) {
-            let (mut starts, count) = ([0; 2 * BATCH], BATCH.min(rows.end - first));
+        // Memory delivers long runs fastest, so a batch's rows are far apart.
+        let apart = rows.len().div_ceil(BATCH);
+        for first in rows.start..rows.start + apart {
+            let (mut starts, count) = ([0; 2 * BATCH], (rows.end - first).div_ceil(apart));
             for (at, start) in starts.iter_mut().enumerate() {
-                *start = terms.x.rows.address((first + at).min(rows.end - 1)) + offset;
+                let row = first + at % BATCH * apart + at / BATCH;
+                *start = terms.x.rows.address(row.min(rows.end - 1)) + offset;
             }
             let (starts, next) = starts.split_at(BATCH);
             for_each_vector::<S>(
                 tile.clone(),
                 #[inline(always)]
                 |column, len| {
-                    // The hardware does not foresee so many short streams.
                     if (column * size_of::<T>()).is_multiple_of(CACHE_LINE) {
                         for &start in next {
-                            simd::prefetch(
+                            simd::prefetch_far(
                                 ptr::without_provenance(start + column * size_of::<T>()),
                                 1,
                             );

@@ -1,15 +1,17 @@
 //! `attention_decode` on the CPU. A task is a part of one head's keys. It takes them in blocks that
-//! stay in the nearest cache while each query of the group has its turn, so memory is read once. A
+//! stay in the nearest cache while the queries of the group pass, so memory is read once. A
 //! second round of tasks, one a sequence, merges the parts.
 
+use std::array::from_fn;
+
+use super::block::{Block, KEYS, Lines, Partial};
 use super::{NO_PEAK, inverse};
 use crate::backend::DeviceInfo;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
 use crate::ops::attention::{Problem, Tensors};
-use crate::ops::common::cpu::columns::{Columns, convert};
-use crate::ops::common::heads::Heads;
-use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd, Vector};
+use crate::ops::common::cpu::columns::convert;
+use crate::simd::{self, EntryPoint, Float, Job, MAX_LANES, Simd};
 use crate::tensor::{Scratch, ScratchSize};
 
 pub(crate) const BASELINE: Variant<Problem> =
@@ -24,17 +26,10 @@ simd::variants! {
     job: Parts,
     launch: launch,
     scratch: scratch,
-    source: ["decode.rs"],
+    source: ["decode.rs", "block.rs"],
     about: "Vectors, with each key and value read from memory once for its group",
 }
 
-/// The keys in a block.
-const KEYS: usize = 2 * MAX_LANES;
-/// How many keys are scored side by side, and how many vectors of a value are summed so.
-const KEYS_ABREAST: usize = 8;
-const VECTORS_ABREAST: usize = 8;
-/// So that the widest level takes a head of this size in one go too.
-const MOST_COLUMNS_ABREAST: usize = 64;
 /// The keys whose work pays for handing a task to another thread.
 const PART_KEYS: usize = 128;
 /// Keys are split only until there are this many tasks. It must not depend on the number of threads.
@@ -71,13 +66,6 @@ struct Parts {
     /// Of each sequence. A short one leaves some empty.
     parts: usize,
     is_merging: bool,
-}
-
-/// One query's running softmax over one part.
-struct Partial<'a> {
-    peak: &'a mut f32,
-    total: &'a mut f32,
-    sums: &'a mut [f32],
 }
 
 impl Job for Parts {
@@ -142,14 +130,49 @@ impl Parts {
             for start in (part * part_len..end).step_by(KEYS) {
                 let [k, v] =
                     [&tensors.k, &tensors.v].map(|it| Lines::new(it, sequence, start, kv_head));
-                let block = Block::<S, T> { simd, head_len, len: KEYS.min(end - start), k, v };
-                for head in heads.clone() {
-                    let q = tensors.q.at(sequence, 0, head);
-                    let scores = block.score(q, self.problem.scale_log2(), head == heads.start);
-                    block.gather(scores, self.partial(sequence, head, part));
+                let mut block = Block::<S, T> {
+                    simd,
+                    head_len,
+                    len: KEYS.min(end - start),
+                    k,
+                    v,
+                    prefetches: true,
+                };
+                let mut head = heads.start;
+                while head < heads.end {
+                    // Only the widest level has the registers for four.
+                    head += match heads.end - head {
+                        4.. if S::LANES == MAX_LANES => {
+                            self.pass::<S, T, 4>(&block, sequence, head, part)
+                        }
+                        2.. => self.pass::<S, T, 2>(&block, sequence, head, part),
+                        _ => self.pass::<S, T, 1>(&block, sequence, head, part),
+                    };
+                    block.prefetches = false;
                 }
             }
         }
+    }
+
+    /// Takes the queries from `head` on past a block, and returns their number.
+    #[inline(always)]
+    unsafe fn pass<S: Simd, T: Float, const QUERIES: usize>(
+        &self,
+        block: &Block<S, T>,
+        sequence: usize,
+        head: usize,
+        part: usize,
+    ) -> usize {
+        block.simd.apart(
+            #[inline(always)]
+            // SAFETY: the caller's promises are passed on.
+            || unsafe {
+                let q = from_fn(|at| self.tensors.q.at::<T>(sequence, 0, head + at).cast_const());
+                let partials = from_fn(|at| self.partial(sequence, head + at, part));
+                block.pass::<QUERIES>(q, self.problem.scale_log2(), partials);
+            },
+        );
+        QUERIES
     }
 
     #[inline(always)]
@@ -172,120 +195,5 @@ impl Parts {
                 convert(simd, all.sums.as_ptr(), out, head_len, inverse(*all.total));
             }
         }
-    }
-}
-
-/// Evenly spaced heads of a cache.
-#[derive(Clone, Copy)]
-struct Lines<T> {
-    first: *const T,
-    /// In bytes.
-    step: usize,
-}
-
-impl<T> Lines<T> {
-    #[inline(always)]
-    fn new(cache: &Heads, sequence: usize, key: usize, kv_head: usize) -> Self {
-        Self { first: cache.at(sequence, key, kv_head), step: cache.token_step() }
-    }
-
-    #[inline(always)]
-    fn at(&self, key: usize) -> *const T {
-        self.first.wrapping_byte_add(key * self.step)
-    }
-}
-
-/// Up to [`KEYS`] keys and their values, which must be valid for its methods.
-struct Block<S, T> {
-    simd: S,
-    head_len: usize,
-    len: usize,
-    k: Lines<T>,
-    v: Lines<T>,
-}
-
-impl<S: Simd, T: Float> Block<S, T> {
-    /// Keys that the block lacks get -inf. The first query also asks for what will be read next.
-    #[inline(always)]
-    unsafe fn score(&self, q: *const T, scale: f32, is_first: bool) -> [f32; KEYS] {
-        let Self { simd, head_len, len, ref k, ref v } = *self;
-        let mut scores = [0.0; KEYS];
-        for first in (0..len).step_by(KEYS_ABREAST) {
-            let mut lines = [k.first; KEYS_ABREAST];
-            for (line, key) in lines.iter_mut().zip(first..) {
-                *line = k.at(key.min(len - 1));
-                if is_first {
-                    simd::prefetch(v.at(key).cast(), head_len * size_of::<T>());
-                    simd::prefetch(k.at(key + KEYS).cast(), head_len * size_of::<T>());
-                }
-            }
-            let mut sums = [simd.splat(0.0); KEYS_ABREAST];
-            Columns::for_each(
-                simd,
-                head_len,
-                #[inline(always)]
-                // SAFETY: the query and the lines are whole heads.
-                |at| unsafe {
-                    let q = at.load(q);
-                    for key in 0..KEYS_ABREAST {
-                        sums[key] = at.load(lines[key]).mul_add(q, sums[key]);
-                    }
-                },
-            );
-            for key in 0..KEYS_ABREAST {
-                scores[first + key] = sums[key].reduce_sum() * scale;
-            }
-        }
-        scores[len..].fill(f32::NEG_INFINITY);
-        scores
-    }
-
-    /// Takes the block into a running softmax.
-    #[inline(always)]
-    unsafe fn gather(&self, mut weights: [f32; KEYS], partial: Partial<'_>) {
-        let Self { simd, head_len, len, ref v, .. } = *self;
-        let (mut peaks, mut totals) = (simd.splat(*partial.peak), simd.splat(0.0));
-        for scores in weights.chunks_exact(S::LANES) {
-            peaks = simd.read(scores).max(peaks);
-        }
-        let peak = peaks.reduce_max();
-        for scores in weights.chunks_exact_mut(S::LANES) {
-            let [own] = simd::exp2(simd, [simd.read(scores) - simd.splat(peak)]);
-            simd.write(scores, own);
-            totals = totals + own;
-        }
-        let decay = if peak == *partial.peak { 1.0 } else { (*partial.peak - peak).exp2() };
-        (*partial.peak, *partial.total) = (peak, *partial.total * decay + totals.reduce_sum());
-        let decay = simd.splat(decay);
-
-        let abreast = MOST_COLUMNS_ABREAST.min(VECTORS_ABREAST * S::LANES);
-        let (wide, rest) = partial.sums.split_at_mut(head_len - head_len % abreast);
-        for (earlier, first) in wide.chunks_exact_mut(abreast).zip((0..).step_by(abreast)) {
-            let mut sums = [simd.splat(0.0); VECTORS_ABREAST];
-            for (key, &weight) in weights[..len].iter().enumerate() {
-                for (at, sum) in sums[..abreast / S::LANES].iter_mut().enumerate() {
-                    // SAFETY: the columns are within a value.
-                    let value = unsafe { simd.load(v.at(key).add(first + at * S::LANES)) };
-                    *sum = value.mul_add(simd.splat(weight), *sum);
-                }
-            }
-            for (earlier, sum) in earlier.chunks_exact_mut(S::LANES).zip(sums) {
-                simd.write(earlier, simd.read(earlier).mul_add(decay, sum));
-            }
-        }
-        let (first, earlier) = (wide.len(), rest.as_mut_ptr());
-        Columns::for_each(
-            simd,
-            head_len - first,
-            #[inline(always)]
-            // SAFETY: the columns are the last ones of each value and of the sums.
-            |at| unsafe {
-                let mut sum = simd.splat(0.0);
-                for (key, &weight) in weights[..len].iter().enumerate() {
-                    sum = at.load(v.at(key).add(first)).mul_add(simd.splat(weight), sum);
-                }
-                at.store(earlier, at.load(earlier).mul_add(decay, sum));
-            },
-        );
     }
 }

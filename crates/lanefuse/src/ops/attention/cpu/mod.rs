@@ -2,6 +2,7 @@
 //! of weighted values that are relative to it.
 
 pub(super) mod backward;
+mod block;
 pub(super) mod decode;
 pub(super) mod prefill;
 

@@ -1,5 +1,6 @@
 //! What the vector kernels of several ops share.
 
+pub(crate) mod bypass;
 pub(crate) mod columns;
 pub(crate) mod few;
 pub(crate) mod mass;

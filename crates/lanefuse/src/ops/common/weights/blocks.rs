@@ -87,7 +87,7 @@ impl<S: Simd> Fields<S> for RawRows {
     #[inline(always)]
     fn prefetch_ahead(&self, offset: usize, bytes: usize) {
         if self.is_dense {
-            simd::prefetch(self.ahead.wrapping_add(offset * S::LANES), bytes * S::LANES);
+            simd::prefetch_far(self.ahead.wrapping_add(offset * S::LANES), bytes * S::LANES);
         }
     }
 }
@@ -100,11 +100,11 @@ pub(crate) struct Panels {
 }
 
 impl Panels {
-    /// The `count` rows from `first` on must all be in whole panels.
+    /// The rows of the first lane and of the ninth, which must be in whole panels.
     #[inline(always)]
-    pub(crate) fn new(matrix: &Matrix, expert: usize, first: usize, count: usize) -> Self {
+    pub(crate) fn new(matrix: &Matrix, expert: usize, rows: [usize; 2]) -> Self {
         let start = |row: usize| matrix.row(expert, row / PANEL_ROWS * PANEL_ROWS);
-        Self { starts: [start(first), start(first + count - 1)], first: first % PANEL_ROWS }
+        Self { starts: rows.map(start), first: rows[0] % PANEL_ROWS }
     }
 }
 
@@ -129,17 +129,9 @@ impl<S: Simd> Fields<S> for Panels {
 
     #[inline(always)]
     fn prefetch_ahead(&self, offset: usize, bytes: usize) {
-        /// Far enough to hide the latency of memory.
-        const AHEAD: usize = 2048;
-        let (at, bytes) = (offset * PANEL_ROWS + AHEAD, bytes * PANEL_ROWS);
-        if S::LANES <= PANEL_ROWS {
-            return simd::prefetch(self.starts[0].wrapping_add(at), bytes);
+        for start in &self.starts[..S::LANES.div_ceil(PANEL_ROWS)] {
+            simd::prefetch_stream(start.wrapping_add(offset * PANEL_ROWS), bytes * PANEL_ROWS);
         }
-        // After its own panel, each half of the lanes goes on with the next but one.
-        let panel = self.starts[1].addr() - self.starts[0].addr();
-        let at = if at < panel { at } else { at + panel };
-        simd::prefetch(self.starts[0].wrapping_add(at), bytes);
-        simd::prefetch(self.starts[1].wrapping_add(at), bytes);
     }
 }
 

@@ -170,7 +170,7 @@ fn add<S: Simd, T: Float>(simd: S, sums: &mut [f32; STRIP], terms: &[T], ahead: 
             if let Some(Ahead(strips)) = ahead.as_ref().filter(|_| S::LANES > 1) {
                 strips
                     .iter()
-                    .for_each(|(start, size)| simd::prefetch(start.wrapping_add(at * size), 1));
+                    .for_each(|(start, size)| simd::prefetch_far(start.wrapping_add(at * size), 1));
             }
             let both = simd.read(&sums[at..]) + terms;
             simd.write(&mut sums[at..], both);

@@ -10,23 +10,24 @@ use crate::ops::common::weights::blocks::with_blocks;
 use crate::ops::gemv::Problem;
 use crate::simd::{MAX_LANES, Simd, with_float};
 
-/// Slabs of floats want many rows, so that x is fetched from the farther caches less often.
-pub(super) const MAX_ROWS: usize = 4 * MAX_TILE_COLUMNS;
+/// The rows in a band of a whole tile, and the most in any that passes slabs of floats.
+const TILE_BAND_ROWS: usize = 4 * MAX_TILE_COLUMNS;
 /// From so many slots for each expert, floats repay being transposed.
 const SLOTS_FOR_SLABS: f64 = 8.0;
 
 /// For each slot, a sum for each row of the band.
 #[repr(align(64))]
-pub(super) struct Sums(MaybeUninit<[[f32; Self::STEP]; TILE_SLOTS]>);
+pub(super) struct Sums(MaybeUninit<[f32; Self::LEN]>);
 
 impl Sums {
     /// A vector may start at any row.
-    const STEP: usize = MAX_ROWS + MAX_LANES;
+    const LEN: usize = TILE_SLOTS * (TILE_BAND_ROWS + MAX_LANES);
     pub(super) const UNWRITTEN: Self = Self(MaybeUninit::uninit());
 
+    /// `rows` is from [`most_rows`].
     #[inline(always)]
-    pub(super) fn block(&mut self) -> Block {
-        Block::new(self.0.as_mut_ptr().cast(), Self::STEP)
+    pub(super) fn block(&mut self, rows: usize) -> Block {
+        Block::new(self.0.as_mut_ptr().cast(), rows + MAX_LANES)
     }
 }
 
@@ -49,8 +50,12 @@ pub(super) fn least_rows(problem: &Problem) -> usize {
     if problem.tokens > 1 { MAX_TILE_COLUMNS } else { MAX_LANES }
 }
 
-pub(super) fn most_rows(problem: &Problem) -> usize {
-    if takes_slabs(problem) { MAX_ROWS } else { least_rows(problem) }
+/// Few slots have room for a long band. Memory bounds them, and delivers long runs fastest: the rows that
+/// are read side by side are therefore far apart, and each is followed by its neighbour.
+#[inline(always)]
+pub(super) fn most_rows(problem: &Problem, slots: usize) -> usize {
+    let slots = if takes_slabs(problem) { TILE_SLOTS } else { slots };
+    (Sums::LEN / slots - MAX_LANES) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS
 }
 
 impl Band<'_> {

@@ -8,11 +8,12 @@ use std::ops::Range;
 
 use super::TILE_SLOTS;
 use super::band::Band;
+use super::lanes::Lanes;
 use super::staging::Quantized;
 use crate::ops::common::cpu::product::Block;
 use crate::ops::common::weights::WeightFormat;
-use crate::ops::common::weights::blocks::{Blocks, Panels, Piece, RawRows, zero_code};
-use crate::simd::{MAX_LANES, PANEL_ROWS, Simd, Vector};
+use crate::ops::common::weights::blocks::{Blocks, Piece, zero_code};
+use crate::simd::{MAX_LANES, Simd, Vector};
 
 /// Whole blocks of any format.
 const SLAB_PIECES: usize = 8;
@@ -41,9 +42,8 @@ unsafe fn by_one_slot<S: Simd, const FORMAT: usize>(
     x: *const u8,
     sums: Block,
 ) {
-    let mut place = 0;
-    while place < band.rows.len() {
-        let (lanes, mut total) = (Lanes::<FORMAT>::new::<S>(band, place), [[simd.splat(0.0)]]);
+    for turn in 0..Lanes::<FORMAT>::turns::<S>(band) {
+        let (lanes, mut total) = (Lanes::<FORMAT>::new::<S>(band, turn), [[simd.splat(0.0)]]);
         // SAFETY: the caller vouches for the rows, for as many pieces of x, and for the sums.
         unsafe {
             lanes.for_each_piece::<true, S>(
@@ -54,9 +54,8 @@ unsafe fn by_one_slot<S: Simd, const FORMAT: usize>(
                     add_products::<S, FORMAT, _, _>(simd, &[piece], [staged(x, at)], &mut total)
                 },
             );
-            simd.store(sums.at(0, place), total[0][0]);
+            lanes.store(simd, sums, total[0][0]);
         }
-        place = lanes.places.end;
     }
 }
 
@@ -71,12 +70,12 @@ unsafe fn by_slabs<S: Simd, const FORMAT: usize, const VECTORS: usize>(
     let mut slab = MaybeUninit::<[[Piece<S>; VECTORS]; SLAB_PIECES]>::uninit();
     let slab = slab.as_mut_ptr().cast::<[Piece<S>; VECTORS]>();
     let mut totals = [[simd.splat(0.0); VECTORS]; TILE_SLOTS];
-    let (totals, mut place) = (&mut totals[..band.x.len()], 0);
-    while place < band.rows.len() {
-        let first = Lanes::<FORMAT>::new::<S>(band, place);
-        // Where no rows are left for a second vector, it repeats the first.
-        let next = if first.places.end < band.rows.len() { first.places.end } else { place };
-        let lanes = &[first, Lanes::new::<S>(band, next)][..VECTORS];
+    let (totals, turns) = (&mut totals[..band.x.len()], Lanes::<FORMAT>::turns::<S>(band));
+    let apart = turns.div_ceil(VECTORS);
+    for turn in 0..apart {
+        // Where no rows are left for a second vector, it repeats some.
+        let lanes: [_; VECTORS] =
+            from_fn(|at| Lanes::<FORMAT>::new::<S>(band, (turn + at * apart).min(turns - 1)));
         // SAFETY: the caller vouches for the rows, for as many pieces of each x, and for the sums.
         // The pieces that are read from the slab were written just before.
         unsafe {
@@ -110,12 +109,11 @@ unsafe fn by_slabs<S: Simd, const FORMAT: usize, const VECTORS: usize>(
             }
             for (slot, totals) in totals.iter_mut().enumerate() {
                 for (lanes, total) in lanes.iter().zip(totals) {
-                    simd.store(sums.at(slot, lanes.places.start), *total);
+                    lanes.store(simd, sums.from(slot, 0), *total);
                     *total = simd.splat(0.0);
                 }
             }
         }
-        place = lanes[VECTORS - 1].places.end;
     }
 }
 
@@ -142,56 +140,6 @@ unsafe fn pass<S: Simd, const FORMAT: usize, const VECTORS: usize, const SLOTS: 
 unsafe fn staged<'a>(x: *const u8, piece: usize) -> &'a Quantized {
     // SAFETY: the caller vouches for it.
     unsafe { &*x.cast::<Quantized>().add(piece) }
-}
-
-/// As many of a band's rows as a vector has lanes, or fewer where they or their panels end.
-struct Lanes<const FORMAT: usize> {
-    places: Range<usize>,
-    rows: Rows,
-}
-
-enum Rows {
-    Packed(Panels),
-    Raw(RawRows),
-}
-
-impl<const FORMAT: usize> Lanes<FORMAT> {
-    #[inline(always)]
-    fn new<S: Simd>(band: &Band<'_>, place: usize) -> Self {
-        let (&Band { problem, matrix, expert, .. }, first) = (band, band.rows.start + place);
-        let in_panels =
-            if problem.storage.is_packed() { problem.rows / PANEL_ROWS * PANEL_ROWS } else { 0 };
-        let end = if first < in_panels { band.rows.end.min(in_panels) } else { band.rows.end };
-        let count = S::LANES.min(end - first);
-        let row_bytes =
-            problem.columns / Blocks::<FORMAT>::FORMAT.block().0 * Blocks::<FORMAT>::BYTES;
-        let rows = match first < in_panels {
-            true => Rows::Packed(Panels::new(matrix, expert, first, count)),
-            false => Rows::Raw(RawRows::new::<S>(matrix, expert, first, count, row_bytes)),
-        };
-        Self { places: place..place + count, rows }
-    }
-
-    /// As [`Blocks::for_each_piece`].
-    #[inline(always)]
-    unsafe fn for_each_piece<const IS_LIGHT: bool, S: Simd>(
-        &self,
-        simd: S,
-        blocks: Range<usize>,
-        visit: impl FnMut(usize, Piece<S>),
-    ) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe {
-            match &self.rows {
-                Rows::Packed(it) => {
-                    Blocks::<FORMAT>::for_each_piece::<IS_LIGHT, _, _>(simd, it, blocks, visit)
-                }
-                Rows::Raw(it) => {
-                    Blocks::<FORMAT>::for_each_piece::<IS_LIGHT, _, _>(simd, it, blocks, visit)
-                }
-            }
-        }
-    }
 }
 
 #[inline(always)]

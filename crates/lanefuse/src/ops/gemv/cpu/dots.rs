@@ -15,14 +15,13 @@ const FLOAT_ROWS: usize = 4;
 #[inline(always)]
 pub(super) unsafe fn multiply<S: Simd, T: Float>(simd: S, band: &Band<'_>, sums: Block) {
     let abreast = if S::LANES == MAX_LANES { 6 } else { 3 };
-    for place in (0..band.rows.len()).step_by(FLOAT_ROWS) {
-        let four = FloatRows {
-            rows: from_fn(|at| band.row(place + at).cast::<T>()),
-            columns: band.problem.columns,
-            ahead: FLOAT_ROWS * band.matrix.row_step,
-        };
+    let apart = band.rows.len().div_ceil(FLOAT_ROWS);
+    for first in 0..apart {
+        let places = from_fn(|at| (first + at * apart).min(band.rows.len() - 1));
+        let rows = places.map(|place| band.row(place).cast::<T>());
+        let four = FloatRows { places, rows, columns: band.problem.columns };
         for (x, slot) in band.x.chunks(abreast).zip((0..).step_by(abreast)) {
-            let sums = sums.from(slot, place);
+            let sums = sums.from(slot, 0);
             // SAFETY: the caller's promises are passed on.
             unsafe {
                 match x.len() {
@@ -37,10 +36,10 @@ pub(super) unsafe fn multiply<S: Simd, T: Float>(simd: S, band: &Band<'_>, sums:
 }
 
 struct FloatRows<T> {
+    /// Within the band.
+    places: [usize; FLOAT_ROWS],
     rows: [*const T; FLOAT_ROWS],
     columns: usize,
-    /// The bytes to the rows that come next.
-    ahead: usize,
 }
 
 impl<T: Float> FloatRows<T> {
@@ -61,10 +60,10 @@ impl<T: Float> FloatRows<T> {
                 *total += f64::from(part.reduce_sum());
             }
         }
-        for (row, totals) in totals.iter().enumerate() {
+        for (totals, place) in totals.iter().zip(self.places) {
             for (slot, &total) in totals.iter().enumerate().take(slots.len()) {
                 // SAFETY: the caller vouches for the sums.
-                unsafe { sums.at(slot, row).write(total as f32) };
+                unsafe { sums.at(slot, place).write(total as f32) };
             }
         }
     }
@@ -84,7 +83,7 @@ impl<T: Float> FloatRows<T> {
         unsafe {
             for start in (stretch.start / line..whole / line).map(|at| at * line) {
                 for row in self.rows {
-                    simd::prefetch(row.add(start).cast::<u8>().wrapping_add(self.ahead), 1);
+                    simd::prefetch_stream(row.add(start), 1);
                 }
                 // Only with a constant count is it unrolled.
                 for column in (0..line / S::LANES).map(|at| start + at * S::LANES) {

@@ -5,6 +5,7 @@ mod band;
 mod blocks;
 mod dots;
 mod finish;
+mod lanes;
 mod slabs;
 mod staging;
 
@@ -25,7 +26,8 @@ simd::variants! {
     launch: launch,
     scratch: scratch,
     source: [
-        "mod.rs", "band.rs", "blocks.rs", "dots.rs", "finish.rs", "slabs.rs", "staging.rs",
+        "mod.rs", "band.rs", "blocks.rs", "dots.rs", "finish.rs", "lanes.rs", "slabs.rs",
+        "staging.rs",
         "../../common/cpu/product.rs", "../../common/cpu/transpose.rs", "../../common/weights/blocks.rs"
     ],
     about: "A row a lane for blocks, with x as bytes; tiles of rows and tokens for floats",
@@ -133,7 +135,7 @@ impl<'a> Work<'a> {
         let row_products =
             (problem.slots() * problem.columns * (1 + usize::from(problem.has_gate))).max(1);
         let rows_with = |products: usize| (products * tiles).div_ceil(row_products).max(1);
-        let most_rows = rows_with(MOST_TASK_PRODUCTS).max(band::most_rows(problem));
+        let most_rows = rows_with(MOST_TASK_PRODUCTS).max(band::most_rows(problem, TILE_SLOTS));
         let matrix_rows = (problem.rows * tiles / (TASKS_PER_THREAD * pool::thread_count()))
             .clamp(rows_with(LEAST_TASK_PRODUCTS), most_rows)
             .next_multiple_of(band::least_rows(problem));
@@ -253,8 +255,8 @@ impl<'a> Work<'a> {
             *x = self.staged((slot / slots_per_x) as usize).cast_const();
         }
         let matrices = if expert < problem.experts { 1 + usize::from(problem.has_gate) } else { 0 };
-        let (mut room, band_rows) = ([Sums::UNWRITTEN; 2], band::most_rows(problem));
-        let sums = room.each_mut().map(Sums::block);
+        let (mut room, band_rows) = ([Sums::UNWRITTEN; 2], band::most_rows(problem, slots.len()));
+        let sums = room.each_mut().map(|it| it.block(band_rows));
         for first in rows.clone().step_by(band_rows) {
             let (band, x) = (first..rows.end.min(first + band_rows), &x[..slots.len()]);
             for (matrix, sums) in

@@ -1,6 +1,7 @@
 //! Our own products on the CPU, of any float type. A task widens a slab of each factor into its
 //! scratch. A panel of `b` then stays in the nearest cache while all rows of `a` pass it.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Patches, compute};
@@ -11,6 +12,7 @@ use crate::ops::common::cpu::columns::convert;
 use crate::ops::common::cpu::product::{
     Block, MAX_TILE_COLUMNS, TILE_ROWS, multiply_tile, tile_columns,
 };
+use crate::ops::common::cpu::transpose::transpose;
 use crate::ops::matmul::Problem;
 use crate::ops::matmul::backward::bias_scratch;
 use crate::ops::matmul::product::Product;
@@ -29,7 +31,7 @@ simd::variants! {
     job: Patch,
     launch: launch,
     scratch: scratch,
-    source: ["blocked.rs", "../../common/cpu/product.rs"],
+    source: ["blocked.rs", "../../common/cpu/product.rs", "../../common/cpu/transpose.rs"],
     about: "Slabs widened into the cache, and tiles of twelve registers",
 }
 
@@ -173,18 +175,17 @@ impl Patch {
                 }
                 return;
             }
-            let mut line = [0.0; DEPTH];
-            for (at, column) in band.clone().enumerate() {
-                let from = b.rows.start::<T>(column).add(slab.start);
-                simd::prefetch(
-                    b.rows.start::<T>(column + 2).wrapping_add(slab.start).cast(),
-                    DEPTH * size_of::<T>(),
-                );
-                convert(simd, from, line.as_mut_ptr(), slab.len(), 1.0);
+            for at in (0..band.len()).step_by(S::LANES) {
+                let row =
+                    |lane: usize| b.rows.start::<T>((band.start + at + lane).min(band.end - 1));
                 let to = to.add(at / width * width * DEPTH + at % width);
-                for (step, &value) in line[..slab.len()].iter().enumerate() {
-                    to.add(step * width).write(value);
-                }
+                transpose::<S, T>(
+                    simd,
+                    &from_fn(|lane| row(lane).cast_const().cast()),
+                    slab.clone(),
+                    to,
+                    width,
+                );
             }
         }
     }
