@@ -140,6 +140,8 @@ def shapes(is_cpu: bool) -> Iterator[tuple[Shape, list[bool]]]:
         yield Shape(name, 1, 14336, 4096), [True, False]
     for tokens in [4, 8, 64 if is_cpu else 512]:
         yield Shape("q4_k", tokens, 14336, 4096), [True]
+    for name in ["bf16", "q8_0", "q4_0", "q6_k"] if is_cpu else []:
+        yield Shape(name, 64, 14336, 4096), [True]
     for tokens in [1, 32, 256 if is_cpu else 2048]:
         yield Shape("q4_k", tokens, 768, 2048, has_experts=True), [True, False]
         yield Shape("q4_k", tokens, 2048, 768, has_experts=True, has_gate=False), [True, False]

@@ -296,7 +296,7 @@ pub(crate) fn prefetch_far(start: *const u8, bytes: usize) {
 /// await more lines than the nearest.
 #[inline(always)]
 pub(crate) fn prefetch_stream<T>(place: *const T, bytes: usize) {
-    const AHEAD: usize = 1024;
+    const AHEAD: usize = 3072;
     prefetch_far(place.cast::<u8>().wrapping_add(AHEAD), bytes);
 }
 

@@ -67,6 +67,8 @@ impl Checked for Add {
         cases.push(case(F16, &[70_000, 9], &[9]).sized(Size::Real));
         // The CPU's tasks start and end in the middle of these rows.
         cases.push(case(BF16, &[3, 1], &[3, 50_001]).sized(Size::Real));
+        // On the CPU, the sums of so many go past the caches.
+        cases.push(repeated(F32, [5600, 1001], false).sized(Size::Real));
         cases.push(repeated(BF16, [65_600, 65_536], false).sized(Size::Huge));
         cases
     }

@@ -35,6 +35,8 @@ const SHAPES: [&[usize]; 20] = [
 ];
 /// The CPU's tasks start and end in the middle of the rows of the last.
 const REAL_SHAPES: [&[usize]; 3] = [&[1_000_003], &[70_000, 9], &[3, 50_001]];
+/// On the CPU, a copy of so many `f32` goes past the caches, and so does a fill of twice the bytes.
+const UNCACHED_SHAPE: [usize; 2] = [11_200, 1001];
 /// Past 2^32 elements.
 const HUGE_SHAPE: [usize; 2] = [65_600, 65_536];
 
@@ -97,6 +99,8 @@ impl Checked for CopyOp {
             let all = [moved, converted(normal(from, shape), to, "nearest"), drawn];
             cases.extend(all.map(|case| case.sized(size)));
         }
+        let uncached = || repeated(F32, UNCACHED_SHAPE).sized(Size::Real);
+        cases.extend([uncached(), converted(uncached(), BF16, "nearest")]);
         for (turn, (from, to)) in pairs.into_iter().enumerate() {
             let edges = move || {
                 Case::new(format!("{from} edges"), move |rng| {
@@ -165,6 +169,7 @@ impl Checked for Fill {
             })
             .collect();
         cases.push(normal(F32, &[100]).tagged("zeros"));
+        cases.push(timed_fill(I64, UNCACHED_SHAPE).with("value", -3.0).sized(Size::Real));
         cases.push(timed_fill(U8, HUGE_SHAPE).with("value", 7.0).sized(Size::Huge));
         cases
     }

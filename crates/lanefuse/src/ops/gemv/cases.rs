@@ -214,6 +214,10 @@ fn with_experts() -> Vec<Case> {
             .routed(4096, 8)
             .raw()
             .sized(Size::Real),
+        dense(WeightFormat::F16, F16, [100, 45, 200], "per-slot summed skewed strays")
+            .routed(4, 2)
+            .raw()
+            .sized(Size::Real),
         dense(bf16, BF16, [3, 4, 64], "").routed(4097, 2).raw().sized(Size::Real),
     ]
 }
@@ -247,6 +251,8 @@ impl Checked for GemvOp {
             dense(f32, F32, [1, 4, (1 << 20) + 8], "layer").raw(),
             dense(Q8_0, BF16, [1, 600_001, 32], "bias wide-y").packed(),
             dense(Q4K, F16, [1, 14_336, 4096], "gate rms").packed(),
+            dense(bf16, F32, [115, 150, 4097], "gate bias").raw(),
+            dense(f32, F32, [50, 37, 0], "bias").raw(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),
         ];
         let huge = dense(Q8_0, BF16, [1, 127_000, 32_000], "").timed(false).sized(Size::Huge);
@@ -272,6 +278,9 @@ impl Checked for GemvOp {
         // A prompt with fewer rows, where the choice of tiles is closer.
         let prompt = [if is_cpu { 64 } else { 512 }, 4096, 4096];
         cases.push(dense(Q4K, x_type, prompt, "residual").timed(true));
+        if is_cpu {
+            cases.extend([bf16, Q8_0, Q4_0, Q6K].map(|format| llama(format, 64).timed(true)));
+        }
         // A layer of Qwen3-30B-A3B's experts is these two calls.
         for tokens in [1, 32, if is_cpu { 256 } else { 2048 }] {
             let up = dense(Q4K, x_type, [tokens, 768, 2048], "gate").routed(128, 8);

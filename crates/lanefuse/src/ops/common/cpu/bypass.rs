@@ -88,3 +88,26 @@ unsafe fn copy_past_caches(from: *const u8, to: *mut u8) {
         to.copy_from_nonoverlapping(from, STRETCH_BYTES)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_column_is_written_once_at_any_alignment() {
+        for (start, len) in
+            (0..40).flat_map(|start| [0, 1, 255, 256, 257, 288, 1000].map(|len| (start, len)))
+        {
+            let (mut row, mut written) = ([u16::MAX; 1100], 0);
+            let fill = |columns: Range<usize>, to: *mut u16| {
+                written += columns.len();
+                // SAFETY: the writer gives room for these columns.
+                columns.enumerate().for_each(|(at, it)| unsafe { to.add(at).write(it as u16) });
+            };
+            // SAFETY: the row has these columns.
+            unsafe { Writer::new(true).write(row.as_mut_ptr(), start..start + len, fill) };
+            let own = |at| if (start..start + len).contains(&at) { at as u16 } else { u16::MAX };
+            assert_eq!((row, written), (std::array::from_fn(own), len));
+        }
+    }
+}

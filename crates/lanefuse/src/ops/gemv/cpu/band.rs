@@ -11,9 +11,7 @@ use crate::ops::gemv::Problem;
 use crate::simd::{MAX_LANES, Simd, with_float};
 
 /// The rows in a band of a whole tile, and the most in any that passes slabs of floats.
-const TILE_BAND_ROWS: usize = 4 * MAX_TILE_COLUMNS;
-/// From so many slots for each expert, floats repay being transposed.
-const SLOTS_FOR_SLABS: f64 = 8.0;
+pub(super) const TILE_BAND_ROWS: usize = 4 * MAX_TILE_COLUMNS;
 
 /// For each slot, a sum for each row of the band.
 #[repr(align(64))]
@@ -40,9 +38,12 @@ pub(super) struct Band<'a> {
     pub(super) x: &'a [*const u8],
 }
 
+/// Whether floats repay being transposed, which takes longer at the level whose dots have most registers.
 /// It follows from the shape alone, so that the ids of one token change no bit of another's result.
-fn takes_slabs(problem: &Problem) -> bool {
-    !problem.storage.format().has_blocks() && problem.slots_per_expert() >= SLOTS_FOR_SLABS
+#[inline(always)]
+fn takes_slabs<S: Simd>(problem: &Problem) -> bool {
+    let least_slots = if S::LANES == MAX_LANES { 48.0 } else { 8.0 };
+    !problem.storage.format().has_blocks() && problem.slots_per_expert() >= least_slots
 }
 
 /// The rows that are multiplied side by side, of which a task has a whole number.
@@ -53,8 +54,8 @@ pub(super) fn least_rows(problem: &Problem) -> usize {
 /// Few slots have room for a long band. Memory bounds them, and delivers long runs fastest: the rows that
 /// are read side by side are therefore far apart, and each is followed by its neighbour.
 #[inline(always)]
-pub(super) fn most_rows(problem: &Problem, slots: usize) -> usize {
-    let slots = if takes_slabs(problem) { TILE_SLOTS } else { slots };
+pub(super) fn most_rows<S: Simd>(problem: &Problem, slots: usize) -> usize {
+    let slots = if takes_slabs::<S>(problem) { TILE_SLOTS } else { slots };
     (Sums::LEN / slots - MAX_LANES) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS
 }
 
@@ -81,7 +82,7 @@ impl Band<'_> {
                     #[inline(always)]
                     || blocks::multiply::<S, FORMAT>(simd, self, sums)
                 ));
-            } else if takes_slabs(self.problem) {
+            } else if takes_slabs::<S>(self.problem) {
                 simd.apart(
                     #[inline(always)]
                     || slabs::multiply(simd, self, sums),

@@ -135,7 +135,7 @@ impl<'a> Work<'a> {
         let row_products =
             (problem.slots() * problem.columns * (1 + usize::from(problem.has_gate))).max(1);
         let rows_with = |products: usize| (products * tiles).div_ceil(row_products).max(1);
-        let most_rows = rows_with(MOST_TASK_PRODUCTS).max(band::most_rows(problem, TILE_SLOTS));
+        let most_rows = rows_with(MOST_TASK_PRODUCTS).max(band::TILE_BAND_ROWS);
         let matrix_rows = (problem.rows * tiles / (TASKS_PER_THREAD * pool::thread_count()))
             .clamp(rows_with(LEAST_TASK_PRODUCTS), most_rows)
             .next_multiple_of(band::least_rows(problem));
@@ -255,7 +255,8 @@ impl<'a> Work<'a> {
             *x = self.staged((slot / slots_per_x) as usize).cast_const();
         }
         let matrices = if expert < problem.experts { 1 + usize::from(problem.has_gate) } else { 0 };
-        let (mut room, band_rows) = ([Sums::UNWRITTEN; 2], band::most_rows(problem, slots.len()));
+        let (mut room, band_rows) =
+            ([Sums::UNWRITTEN; 2], band::most_rows::<S>(problem, slots.len()));
         let sums = room.each_mut().map(|it| it.block(band_rows));
         for first in rows.clone().step_by(band_rows) {
             let (band, x) = (first..rows.end.min(first + band_rows), &x[..slots.len()]);
