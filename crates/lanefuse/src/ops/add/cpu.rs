@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Problem, Walk};
+use super::{A, B, OUT, Problem, Walk};
 use crate::backend::cpu::pool;
 use crate::dispatch::{Operands, Variant};
 use crate::layout::DType;
@@ -47,9 +47,9 @@ impl Sum {
     fn new(problem: &Problem, operands: &Operands) -> Self {
         let (walk, dtype) = (Walk::new(problem, operands), problem.sum.dtype());
         let is_in_place = [&walk.a, &walk.b].iter().any(|it| it.address(0) == walk.out.address(0));
-        let row_bytes = walk.columns * dtype.size();
-        let moved = (1 + walk.a_step.min(1) + walk.b_step.min(1)) * walk.rows * row_bytes;
-        let bypasses = !is_in_place && bypass::pays(moved, row_bytes);
+        let tensors = [A, B, OUT].into_iter().filter_map(|slot| operands.get(slot));
+        let moved = tensors.map(|(_, layout)| layout.span_bytes()).sum();
+        let bypasses = !is_in_place && bypass::pays(moved, walk.columns * dtype.size());
         Self { walk, dtype, alpha: problem.alpha, bypasses }
     }
 

@@ -9,14 +9,14 @@ use crate::backend::cpu::CACHE_LINE;
 /// The bytes of an output and its inputs together from which the output is taken to be evicted unread.
 const FROM_BYTES: usize = 64 << 20;
 /// Short, so that reads and writes stay in flight together.
-const STRETCH_BYTES: usize = 8 * CACHE_LINE;
+const STRETCH_BYTES: usize = 2 * CACHE_LINE;
 
 #[repr(align(64))]
 struct Stretch(MaybeUninit<[u8; STRETCH_BYTES]>);
 
 /// Whether it pays for an op that moves so many bytes, into rows of `row_bytes`.
 pub(crate) fn pays(moved_bytes: usize, row_bytes: usize) -> bool {
-    cfg!(target_arch = "x86_64") && moved_bytes >= FROM_BYTES && row_bytes >= 2 * STRETCH_BYTES
+    cfg!(target_arch = "x86_64") && moved_bytes >= FROM_BYTES && row_bytes >= 8 * STRETCH_BYTES
 }
 
 /// One task's writes. When it is dropped, they are visible as ordinary ones are.
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn each_column_is_written_once_at_any_alignment() {
         for (start, len) in
-            (0..40).flat_map(|start| [0, 1, 255, 256, 257, 288, 1000].map(|len| (start, len)))
+            (0..40).flat_map(|start| [0, 1, 63, 64, 65, 96, 1000].map(|len| (start, len)))
         {
             let (mut row, mut written) = ([u16::MAX; 1100], 0);
             let fill = |columns: Range<usize>, to: *mut u16| {

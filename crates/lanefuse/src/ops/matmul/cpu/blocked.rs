@@ -178,6 +178,10 @@ impl Patch {
             for at in (0..band.len()).step_by(S::LANES) {
                 let row =
                     |lane: usize| b.rows.start::<T>((band.start + at + lane).min(band.end - 1));
+                for next in band.start + at + S::LANES..band.start + at + 2 * S::LANES {
+                    let start = b.rows.start::<T>(next).wrapping_add(slab.start);
+                    simd::prefetch_far(start.cast(), slab.len() * size_of::<T>());
+                }
                 let to = to.add(at / width * width * DEPTH + at % width);
                 transpose::<S, T>(
                     simd,
