@@ -3,7 +3,6 @@
 //! The caller works too, and tasks go to whoever claims them first. So a job never waits for a
 //! worker that is asleep or descheduled before it starts, and starting one allocates nothing.
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
@@ -15,8 +14,6 @@ use parking_lot::Mutex;
 
 const THREADS_VARIABLE: &str = "LANEFUSE_THREADS";
 const MAX_THREADS: usize = 1024;
-/// A thread claims at most this part of its share of what is left.
-const RUNS_PER_THREAD: usize = 4;
 
 /// How long an idle worker looks for the next job before it sleeps: about what waking it costs.
 const LINGER: Duration = Duration::from_micros(50);
@@ -122,14 +119,13 @@ impl Pool {
         let workers = self.workers.get().into_iter().flatten();
         workers.skip(2 * thread).take(2).for_each(Thread::unpark);
 
-        let claim = || self.claim();
+        let claim = || usize::try_from(self.unclaimed.fetch_sub(1, AcqRel) - 1).ok();
         let Some(first) = claim() else { return };
         // SAFETY: the job was posted before its tasks could be claimed, and its caller keeps it alive
         // and posted until this thread has counted its tasks as finished, which it does last.
         let job = unsafe { &*self.job.load(Relaxed) };
         let mut finished = 0;
-        for left in std::iter::once(first).chain(std::iter::from_fn(claim)).flat_map(Iterator::rev)
-        {
+        for left in std::iter::once(first).chain(std::iter::from_fn(claim)) {
             if catch_unwind(AssertUnwindSafe(|| (job.task)(job.tasks - 1 - left, thread))).is_err()
             {
                 job.panicked.store(true, Relaxed);
@@ -137,14 +133,6 @@ impl Pool {
             finished += 1;
         }
         job.unfinished.fetch_sub(finished, Release);
-    }
-
-    /// Some tasks, counted from the job's last. Neighbours mostly have neighbouring memory, so a thread
-    /// takes long runs of them at first, and single ones to even out the end.
-    fn claim(&self) -> Option<Range<usize>> {
-        let share = self.unclaimed.load(Relaxed) / (RUNS_PER_THREAD * thread_count()) as isize;
-        let end = self.unclaimed.fetch_sub(share.max(1), AcqRel);
-        (end > 0).then(|| (end - share.max(1)).max(0) as usize..end as usize)
     }
 
     fn serve(&self, thread: usize) {

@@ -48,7 +48,8 @@ impl Sum {
         let (walk, dtype) = (Walk::new(problem, operands), problem.sum.dtype());
         let is_in_place = [&walk.a, &walk.b].iter().any(|it| it.address(0) == walk.out.address(0));
         let tensors = [A, B, OUT].into_iter().filter_map(|slot| operands.get(slot));
-        let moved = tensors.map(|(_, layout)| layout.span_bytes()).sum();
+        let moved =
+            tensors.map(|(_, layout)| layout.span_bytes().min(layout.len() * dtype.size())).sum();
         let bypasses = !is_in_place && bypass::pays(moved, walk.columns * dtype.size());
         Self { walk, dtype, alpha: problem.alpha, bypasses }
     }

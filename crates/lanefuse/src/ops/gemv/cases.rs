@@ -252,6 +252,7 @@ impl Checked for GemvOp {
             dense(Q8_0, BF16, [1, 600_001, 32], "bias wide-y").packed(),
             dense(Q4K, F16, [1, 14_336, 4096], "gate rms").packed(),
             dense(bf16, F32, [115, 150, 4097], "gate bias").raw(),
+            dense(f32, F32, [50, 4, 1 << 16], "").raw(),
             dense(f32, F32, [50, 37, 0], "bias").raw(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),
         ];

@@ -168,6 +168,7 @@ impl<S: Simd, T: Float> Block<S, T> {
                     }
                 }
             }
+            (0..len).for_each(|key| self.prefetch_next(v, key, whole, head_len - whole));
             Columns::for_each_in(
                 simd,
                 whole..head_len,

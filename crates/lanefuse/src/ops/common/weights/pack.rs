@@ -56,7 +56,11 @@ pub(crate) fn on_device(format: WeightFormat, raw: View<'_>) -> Result<Tensor> {
     let (device, row_bytes) = (raw.device, raw.layout.row_len());
     let turn = device.turn();
     let layout = raw.layout.with_rows_of(DType::U8, packed_row_bytes(device.info(), row_bytes))?;
-    let packed = Tensor::zeros(device, DType::U8, layout.shape())?;
+    // Only a GPU's rows have padding.
+    let packed = match turn.launcher() {
+        Some(_) => Tensor::zeros(device, DType::U8, layout.shape())?,
+        None => Tensor::unwritten(device, layout)?,
+    };
     let (weights, bytes) = format.block();
     let params = Params {
         raw: Rows::new(raw.address, &raw.layout),

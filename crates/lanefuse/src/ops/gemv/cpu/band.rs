@@ -1,6 +1,5 @@
 //! The unit of the products: a few rows of a matrix times the staged x of a tile's slots.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::{TILE_SLOTS, blocks, dots, slabs};
@@ -13,20 +12,13 @@ use crate::simd::{MAX_LANES, Simd, with_float};
 /// The rows in a band of a whole tile, and the most in any that passes slabs of floats.
 pub(super) const TILE_BAND_ROWS: usize = 4 * MAX_TILE_COLUMNS;
 
-/// For each slot, a sum for each row of the band.
-#[repr(align(64))]
-pub(super) struct Sums(MaybeUninit<[f32; Self::LEN]>);
+/// Room for each slot's sums of a band's rows, where a vector may start at any row.
+pub(super) const SUMS_LEN: usize = TILE_SLOTS * (TILE_BAND_ROWS + MAX_LANES);
 
-impl Sums {
-    /// A vector may start at any row.
-    const LEN: usize = TILE_SLOTS * (TILE_BAND_ROWS + MAX_LANES);
-    pub(super) const UNWRITTEN: Self = Self(MaybeUninit::uninit());
-
-    /// `rows` is from [`most_rows`].
-    #[inline(always)]
-    pub(super) fn block(&mut self, rows: usize) -> Block {
-        Block::new(self.0.as_mut_ptr().cast(), rows + MAX_LANES)
-    }
+/// A row for each slot in such room. `rows` is from [`most_rows`].
+#[inline(always)]
+pub(super) fn sums(room: *mut f32, rows: usize) -> Block {
+    Block::new(room, rows + MAX_LANES)
 }
 
 pub(super) struct Band<'a> {
@@ -51,12 +43,12 @@ pub(super) fn least_rows(problem: &Problem) -> usize {
     if problem.tokens > 1 { MAX_TILE_COLUMNS } else { MAX_LANES }
 }
 
-/// Few slots have room for a long band. Memory bounds them, and delivers long runs fastest: the rows that
-/// are read side by side are therefore far apart, and each is followed by its neighbour.
+/// Few slots have room for a long band. Memory bounds them, and delivers long runs fastest: the panels
+/// or rows of floats that are read side by side are therefore far apart.
 #[inline(always)]
 pub(super) fn most_rows<S: Simd>(problem: &Problem, slots: usize) -> usize {
     let slots = if takes_slabs::<S>(problem) { TILE_SLOTS } else { slots };
-    (Sums::LEN / slots - MAX_LANES) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS
+    (SUMS_LEN / slots - MAX_LANES) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS
 }
 
 impl Band<'_> {
@@ -71,7 +63,7 @@ impl Band<'_> {
     /// # Safety
     ///
     /// The matrix must be the problem's, with this expert and these rows, of which the first starts a
-    /// band. Each of `x` must be a staged row, and `sums` be from [`Sums::block`].
+    /// band. Each of `x` must be a staged row, and `sums` be from [`sums`].
     #[inline(always)]
     pub(super) unsafe fn multiply<S: Simd>(&self, simd: S, sums: Block) {
         let format = self.problem.storage.format();

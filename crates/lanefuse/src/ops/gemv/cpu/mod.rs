@@ -11,7 +11,7 @@ mod staging;
 
 use std::ops::Range;
 
-use self::band::{Band, Sums};
+use self::band::{Band, SUMS_LEN};
 use super::Problem;
 use super::call::{Call, Tile, Workspace};
 use crate::backend::DeviceInfo;
@@ -42,14 +42,16 @@ pub(super) const UNFUSED: Variant<Problem> = Variant::cpu(
 )
 .named("unfused")
 .accepting(Problem::may_be_unfused)
-.with_scratch(|problem, _| ScratchSize::bytes(workspace(&problem.within_unfused(), true).end));
+.with_scratch(|problem, device| with_rooms(workspace(&problem.within_unfused(), true), device));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::cpu_baseline("A row at a time", baseline).with_scratch(scratch);
 
 /// Their staged x stays in the second cache.
 const TILE_SLOTS: usize = 64;
-/// The terms that a lane sums in f32 before the sum moves to f64, so that long rows stay accurate.
+/// A thread's sums of a band of the weight, and of the gate.
+const ROOM_BYTES: usize = 2 * SUMS_LEN * size_of::<f32>();
+/// The terms that a lane of a norm or of [`dots`] sums in f32 before the sum moves to f64.
 const STRETCH: usize = 1024;
 /// The products whose work pays for handing a task to another thread.
 const LEAST_TASK_PRODUCTS: usize = 1 << 15;
@@ -61,8 +63,13 @@ fn workspace(problem: &Problem, keeps_sums: bool) -> Workspace {
     Workspace::new(problem, staging::row_bytes(problem), keeps_sums, Some(TILE_SLOTS))
 }
 
-fn scratch(problem: &Problem, _: &DeviceInfo) -> ScratchSize {
-    ScratchSize::bytes(workspace(problem, problem.is_summed).end)
+fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
+    with_rooms(workspace(problem, problem.is_summed), device)
+}
+
+/// Each thread's room follows the workspace.
+fn with_rooms(workspace: Workspace, device: &DeviceInfo) -> ScratchSize {
+    ScratchSize::bytes(workspace.end + device.units * ROOM_BYTES)
 }
 
 unsafe fn launch<'a>(problem: &'a Problem, operands: &Operands, entry: EntryPoint<Work<'a>>) {
@@ -219,14 +226,14 @@ impl<'a> Work<'a> {
     }
 
     #[inline(always)]
-    unsafe fn run_task<S: Simd>(&self, simd: S, task: usize) {
+    unsafe fn run_task<S: Simd>(&self, simd: S, task: usize, thread: usize) {
         let runs = self.rows.div_ceil(self.task_rows);
         let first = task % runs * self.task_rows;
         let (rows, columns) = (first..self.rows.min(first + self.task_rows), self.problem.rows);
         // SAFETY: the caller's promises are passed on, with the task's own rows.
         unsafe {
             match self.round {
-                Round::Multiply => self.multiply(simd, task / runs, rows),
+                Round::Multiply => self.multiply(simd, task / runs, rows, thread),
                 Round::Stage => {
                     for row in rows {
                         staging::stage(simd, &self.call, row, self.staged(row));
@@ -245,7 +252,7 @@ impl<'a> Work<'a> {
     }
 
     #[inline(always)]
-    unsafe fn multiply<S: Simd>(&self, simd: S, tile: usize, rows: Range<usize>) {
+    unsafe fn multiply<S: Simd>(&self, simd: S, tile: usize, rows: Range<usize>, thread: usize) {
         let (problem, mut room, mut x) =
             (self.problem, [0; TILE_SLOTS], [std::ptr::null(); TILE_SLOTS]);
         // SAFETY: the caller vouches for the tile.
@@ -255,9 +262,9 @@ impl<'a> Work<'a> {
             *x = self.staged((slot / slots_per_x) as usize).cast_const();
         }
         let matrices = if expert < problem.experts { 1 + usize::from(problem.has_gate) } else { 0 };
-        let (mut room, band_rows) =
-            ([Sums::UNWRITTEN; 2], band::most_rows::<S>(problem, slots.len()));
-        let sums = room.each_mut().map(|it| it.block(band_rows));
+        let band_rows = band::most_rows::<S>(problem, slots.len());
+        let own = self.scratch.at::<f32>(self.workspace.end + thread * ROOM_BYTES);
+        let sums = [own, own.wrapping_add(SUMS_LEN)].map(|it| band::sums(it, band_rows));
         for first in rows.clone().step_by(band_rows) {
             let (band, x) = (first..rows.end.min(first + band_rows), &x[..slots.len()]);
             for (matrix, sums) in
@@ -291,8 +298,8 @@ impl Job for Work<'_> {
     const IS_TYPED: bool = false;
 
     #[inline(always)]
-    unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, _thread: usize) {
+    unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, thread: usize) {
         // SAFETY: the caller's promises are passed on.
-        unsafe { self.run_task(simd, task) }
+        unsafe { self.run_task(simd, task, thread) }
     }
 }
