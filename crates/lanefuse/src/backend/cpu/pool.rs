@@ -1,8 +1,10 @@
 //! The threads that CPU kernels run on.
 //!
-//! The caller works too, and tasks go to whoever claims them first. So a job never waits for a
-//! worker that is asleep or descheduled before it starts, and starting one allocates nothing.
+//! Each thread has a share of a job's tasks, and claims those without touching another's cache line.
+//! Then it helps with the others'. The caller works too, so a job never waits for a worker that is
+//! asleep or descheduled before it starts, and starting one allocates nothing.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
@@ -58,17 +60,21 @@ pub(crate) fn thread_count() -> usize {
 /// `thread` is below [`thread_count`], and no two calls of one job have the same at the same time.
 /// While another job has the workers, this one runs on the calling thread alone.
 pub(crate) fn for_each(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-    let turn = if tasks > 1 && thread_count() > 1 { POOL.turn.try_lock() } else { None };
+    let turn = if tasks > 1 && thread_count() > 1 { POOL.turn.0.try_lock() } else { None };
     let Some(_turn) = turn else {
         return (0..tasks).for_each(|index| task(index, 0));
     };
     POOL.workers.get_or_init(spawn_workers);
-    let job = Job { task, tasks, unfinished: tasks.into(), panicked: false.into() };
-    POOL.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-    POOL.unclaimed.store(tasks as isize, Release);
+    let sharers = tasks.min(thread_count());
+    let job = Job { task, tasks, sharers, unfinished: Apart(tasks.into()), panicked: false.into() };
+    POOL.job.0.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+    // Last to first, so that a thread's share is there before another wakes it.
+    for (owner, unclaimed) in POOL.unclaimed[..sharers].iter().enumerate().rev() {
+        unclaimed.0.store(job.share(owner).len() as isize, Release);
+    }
     POOL.work(0);
     let waiting = Instant::now();
-    while job.unfinished.load(Acquire) > 0 {
+    while job.unfinished.0.load(Acquire) > 0 {
         pause(waiting);
     }
     assert!(!job.panicked.load(Relaxed), "a CPU kernel panicked");
@@ -87,28 +93,42 @@ pub(crate) fn keep_awake<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// In cache lines of its own. Processors fetch those in pairs.
+#[repr(align(128))]
+struct Apart<T>(T);
+
 struct Job<'a> {
     task: &'a (dyn Fn(usize, usize) + Sync),
     tasks: usize,
-    unfinished: AtomicUsize,
+    /// The threads that have a share.
+    sharers: usize,
+    unfinished: Apart<AtomicUsize>,
     panicked: AtomicBool,
+}
+
+impl Job<'_> {
+    fn share(&self, owner: usize) -> Range<usize> {
+        let (least, longer) = (self.tasks / self.sharers, self.tasks % self.sharers);
+        let start = |owner: usize| owner * least + owner.min(longer);
+        start(owner)..start(owner + 1)
+    }
 }
 
 struct Pool {
     /// Held by the caller whose job is posted.
-    turn: Mutex<()>,
-    job: AtomicPtr<Job<'static>>,
-    /// Each thread that comes too late takes it further below zero, which spares them a retry.
-    unclaimed: AtomicIsize,
+    turn: Apart<Mutex<()>>,
+    job: Apart<AtomicPtr<Job<'static>>>,
+    /// Of each share. A thread that comes too late takes it below zero, which spares it a retry.
+    unclaimed: LazyLock<Vec<Apart<AtomicIsize>>>,
     open_scopes: AtomicUsize,
     /// Threads 1 and up; the caller is thread 0.
     workers: OnceLock<Vec<Thread>>,
 }
 
 static POOL: Pool = Pool {
-    turn: Mutex::new(()),
-    job: AtomicPtr::new(std::ptr::null_mut()),
-    unclaimed: AtomicIsize::new(0),
+    turn: Apart(Mutex::new(())),
+    job: Apart(AtomicPtr::new(std::ptr::null_mut())),
+    unclaimed: LazyLock::new(|| (0..thread_count()).map(|_| Apart(0.into())).collect()),
     open_scopes: AtomicUsize::new(0),
     workers: OnceLock::new(),
 };
@@ -118,29 +138,42 @@ impl Pool {
         // Each thread wakes two more, so that nobody pays for waking them all.
         let workers = self.workers.get().into_iter().flatten();
         workers.skip(2 * thread).take(2).for_each(Thread::unpark);
+        for owner in (thread..thread_count()).chain(0..thread) {
+            if self.has_tasks(owner) {
+                self.drain(owner, thread);
+            }
+        }
+    }
 
-        let claim = || usize::try_from(self.unclaimed.fetch_sub(1, AcqRel) - 1).ok();
+    fn has_tasks(&self, owner: usize) -> bool {
+        self.unclaimed[owner].0.load(Acquire) > 0
+    }
+
+    fn drain(&self, owner: usize, thread: usize) {
+        let claim = || usize::try_from(self.unclaimed[owner].0.fetch_sub(1, AcqRel) - 1).ok();
         let Some(first) = claim() else { return };
         // SAFETY: the job was posted before its tasks could be claimed, and its caller keeps it alive
         // and posted until this thread has counted its tasks as finished, which it does last.
-        let job = unsafe { &*self.job.load(Relaxed) };
-        let mut finished = 0;
+        let job = unsafe { &*self.job.0.load(Relaxed) };
+        let (last, mut finished) = (job.share(owner).end - 1, 0);
         for left in std::iter::once(first).chain(std::iter::from_fn(claim)) {
-            if catch_unwind(AssertUnwindSafe(|| (job.task)(job.tasks - 1 - left, thread))).is_err()
-            {
+            if catch_unwind(AssertUnwindSafe(|| (job.task)(last - left, thread))).is_err() {
                 job.panicked.store(true, Relaxed);
             }
             finished += 1;
         }
-        job.unfinished.fetch_sub(finished, Release);
+        job.unfinished.0.fetch_sub(finished, Release);
     }
 
     fn serve(&self, thread: usize) {
         loop {
             let idle = Instant::now();
-            while self.unclaimed.load(Relaxed) <= 0 {
+            while !self.has_tasks(thread) {
                 if idle.elapsed() < LINGER || self.open_scopes.load(Relaxed) > 0 {
                     pause(idle);
+                } else if (0..thread_count()).any(|owner| self.has_tasks(owner)) {
+                    // Its share was taken before it woke, and others wait to be woken by it.
+                    break;
                 } else {
                     thread::park();
                 }
@@ -195,6 +228,17 @@ mod tests {
             threads.spawn(caller);
             keep_awake(caller);
         });
+    }
+
+    #[test]
+    fn shares_cover_the_tasks_evenly() {
+        for (tasks, sharers) in [(2, 2), (7, 3), (64, 16), (1000, 7)] {
+            let unfinished = Apart(tasks.into());
+            let job = Job { task: &|_, _| {}, tasks, sharers, unfinished, panicked: false.into() };
+            let shares = (0..sharers).map(|owner| job.share(owner));
+            assert!(shares.clone().all(|share| share.len().abs_diff(tasks / sharers) <= 1));
+            assert!(shares.flatten().eq(0..tasks));
+        }
     }
 
     #[test]

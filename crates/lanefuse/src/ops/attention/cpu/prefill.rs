@@ -82,7 +82,7 @@ impl Job for Tiles {
     #[inline(always)]
     unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, thread: usize) {
         let (group, kv_heads) = (task / self.per_group, self.problem.kv_heads);
-        // Late queries see the most keys, so they start first.
+        // Late queries see the most keys, so they come first in a thread's share.
         let first = (self.per_group - 1 - task % self.per_group) * TASK_ROWS;
         let end = self.problem.group_rows().min(first + TASK_ROWS);
         for start in (first..end).step_by(Tile::<S>::ROWS) {
