@@ -173,7 +173,11 @@ struct Tokens {
 impl Tokens {
     fn new(problem: &Problem, operands: &Operands) -> Self {
         let batch = (TASK_COLUMNS / (problem.experts + COLUMNS_PER_CHOICE * problem.k)).max(1);
-        let batch = batch.next_multiple_of(Room::count(problem, MAX_LANES));
+        // With a few tasks, one more than there are threads would double the time.
+        let tasks = problem.tokens.div_ceil(batch).max(1);
+        let tasks = tasks.next_multiple_of(tasks.min(pool::thread_count()));
+        let batch =
+            problem.tokens.div_ceil(tasks).max(1).next_multiple_of(Room::count(problem, MAX_LANES));
         Self {
             problem: *problem,
             tensors: Tensors::new(operands),
@@ -232,7 +236,7 @@ impl Tokens {
                 tile::prefetch_ahead(logits);
                 factors[lane] = method.score(problem, Token { logits, bias }, &mut room);
                 room.keep_groups(method, problem);
-                room.keys[len..][..4].fill(leaders::PADDING);
+                room.keys[len..][..leaders::MAX_K].fill(leaders::PADDING);
             }
 
             let keys_at =
