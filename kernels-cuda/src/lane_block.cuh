@@ -36,28 +36,47 @@ LF_DEVICE u32 atomic_arrive(u32* counter) {
 // Asks for the memory at an address to be brought into the cache. Any address will do.
 LF_DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
-// The same for the whole vectors within some bytes, which must exist. Only a hint.
-LF_DEVICE void prefetch_span(const void* start, u32 bytes) {
+// The same for some whole, aligned vectors, which must exist. Only a hint.
+LF_DEVICE void prefetch_vectors(const void* start, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
+// The same for the whole vectors within any bytes.
+LF_DEVICE void prefetch_span(const void* start, u32 bytes) {
     const u64 first = (u64(start) + 15) / 16 * 16, end = (u64(start) + bytes) / 16 * 16;
-    if (first < end) {
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first),
-                     "r"(u32(end - first)));
-    }
+    if (first < end) prefetch_vectors(reinterpret_cast<const void*>(first), end - first);
+}
+
+// Lets the next launch start, if it is declared to start early, once all blocks have called this.
+LF_DEVICE void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 // A kernel that is declared to start early runs beside the launches before it. Until it has called
 // this, it may only compute and prefetch. This also lets the next such kernel start.
 LF_DEVICE void await_earlier_launches() {
+    let_next_launch_start();
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 // The same pointer, known to be to global memory. Only AMD's compiler needs to be told, and here
 // even a function that does nothing would change some kernels' code.
 #define LF_IN_GLOBAL(pointer) (pointer)
+
+// The same pointer to global memory, worked out here and now. The compiler would rather do that
+// again before each use.
+template <class T>
+LF_DEVICE T* settled(T* pointer) {
+    asm volatile("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
 
 #define LF_LOAD(name, kind)                                                             \
     LF_DEVICE Bytes16 name(const Bytes16* at) {                                         \

@@ -67,6 +67,24 @@ LF_DEVICE u32 look_up_bytes(u32 low, u32 high, u32 indices) {
     return __byte_perm(low, high, (pairs & 0xff) | (pairs >> 8 & 0xff00));
 }
 
+// The dot product of the low nibbles of `codes` with the signed bytes of `low`, plus that of its
+// high nibbles with those of `high`.
+LF_DEVICE i32 dot_nibbles(const Bytes16& codes, const Bytes16& low, const Bytes16& high) {
+    i32 sum = 0;
+    LF_UNROLL
+    for (u32 at = 0; at < 4; ++at) {
+        // As unsigned bytes the high nibbles need no shift, and their sum just one.
+        asm("dp4a.u32.s32 %0, %1, %2, %0;"
+            : "+r"(sum)
+            : "r"(codes.words[at] & 0xf0f0f0f0), "r"(high.words[at]));
+    }
+    sum >>= 4;
+    LF_UNROLL
+    for (u32 at = 0; at < 4; ++at)
+        sum = dot_bytes(codes.words[at] & 0x0f0f0f0f, low.words[at], sum);
+    return sum;
+}
+
 LF_DEVICE f32 to_f32(f32 x) { return x; }
 LF_DEVICE f32 to_f32(bf16 x) { return from_bits(u32(x.bits) << 16); }
 LF_DEVICE f32 to_f32(f16 x) {

@@ -88,7 +88,7 @@ LF_DEVICE void load_across(u32* to, const Tile& tile, u32 row, u32 column) {
 
 }  // namespace detail
 
-// The block's shared memory as an R. The kernel must be declared `on_matrix_units` with its size.
+// The block's shared memory as an R. The kernel must be declared `with_room` for it.
 template <class R>
 LF_DEVICE R& room() {
     u32 given;
@@ -183,11 +183,16 @@ LF_DEVICE void multiply(Strip& sums, const A& a, const Tile& b, bool adds) {
 
 }  // namespace detail
 
-// Waits for all but the block's last products. Only then may `sums` be read, or their tiles
-// written.
+// Waits for all but the block's last PENDING products, which frees the registers of their Factors.
+template <u32 PENDING>
+LF_DEVICE void await_all_but() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// The same. Only then may `sums` be read, or their tiles written.
 template <u32 PENDING = 0>
 LF_DEVICE void await_products(Strip& sums) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+    await_all_but<PENDING>();
     detail::pin(sums);
 }
 
@@ -217,6 +222,9 @@ LF_DEVICE void multiply(Strip& sums, const A& a, const Tile& b, bool adds) {
 }
 
 }  // namespace detail
+
+template <u32 PENDING>
+LF_DEVICE void await_all_but() {}
 
 template <u32 PENDING = 0>
 LF_DEVICE void await_products(Strip&) {}

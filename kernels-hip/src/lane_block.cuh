@@ -50,9 +50,11 @@ LF_DEVICE u32 atomic_arrive(u32* counter) {
 
 // Only hints, for which these GPUs have no instruction.
 LF_DEVICE void prefetch(const void*) {}
+LF_DEVICE void prefetch_vectors(const void*, u32) {}
 LF_DEVICE void prefetch_span(const void*, u32) {}
 
 // Here no launch starts before those ahead of it have ended.
+LF_DEVICE void let_next_launch_start() {}
 LF_DEVICE void await_earlier_launches() {}
 
 namespace detail {
@@ -72,6 +74,12 @@ LF_DEVICE T* in_global(T* pointer) {
 // The same pointer, known to be to global memory. Where the compiler loses track of that, it makes
 // flat accesses, and a wait for one of those is a wait for all, and for shared memory too.
 #define LF_IN_GLOBAL(pointer) lf::detail::in_global(pointer)
+
+// Only NVIDIA's compiler needs this.
+template <class T>
+LF_DEVICE T* settled(T* pointer) {
+    return pointer;
+}
 
 // Loads aligned global memory that is read once, and that nothing writes while this launch runs.
 LF_DEVICE Bytes16 load_once(const Bytes16* at) {

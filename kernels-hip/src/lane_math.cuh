@@ -62,6 +62,18 @@ LF_DEVICE u32 look_up_bytes(u32 low, u32 high, u32 indices) {
     return __builtin_amdgcn_perm(high, low, indices);
 }
 
+// The dot product of the low nibbles of `codes` with the signed bytes of `low`, plus that of its
+// high nibbles with those of `high`.
+LF_DEVICE i32 dot_nibbles(const Bytes16& codes, const Bytes16& low, const Bytes16& high) {
+    i32 sum = 0;
+    LF_UNROLL
+    for (u32 at = 0; at < 4; ++at) {
+        sum = dot_bytes(codes.words[at] & 0x0f0f0f0f, low.words[at], sum);
+        sum = dot_bytes(codes.words[at] >> 4 & 0x0f0f0f0f, high.words[at], sum);
+    }
+    return sum;
+}
+
 LF_DEVICE f32 to_f32(f32 x) { return x; }
 LF_DEVICE f32 to_f32(bf16 x) { return from_bits(u32(x.bits) << 16); }
 LF_DEVICE f32 to_f32(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }

@@ -27,7 +27,7 @@ struct Pace {
     steps: usize,
 }
 
-const ON_THE_CPU: Pace = Pace { prompt_tokens: 128, steps: 1 };
+const ON_THE_CPU: Pace = Pace { prompt_tokens: 256, steps: 1 };
 const ON_A_GPU: Pace = Pace { prompt_tokens: 512, steps: 4 };
 
 pub struct Decoder {

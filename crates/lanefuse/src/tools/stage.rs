@@ -153,6 +153,13 @@ impl<'a> Staged<'a> {
         Ok(Self { trial, tensors: tensors.collect::<Result<_>>()? })
     }
 
+    /// Another of the same, with nothing sent from the host.
+    pub(super) fn duplicate(&self) -> Result<Self> {
+        let copy = |it: &Padded| Ok(Padded { whole: it.whole.view().duplicate()?, ..*it });
+        let tensors = self.tensors.iter().map(|it| it.as_ref().map(copy).transpose());
+        Ok(Self { trial: self.trial, tensors: tensors.collect::<Result<_>>()? })
+    }
+
     /// The bytes of the outputs, or of the inputs, that the floor counts.
     pub(super) fn bytes(&self, of_outputs: bool) -> usize {
         if let Some(traffic) = self.trial.case.traffic {

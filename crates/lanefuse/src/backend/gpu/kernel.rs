@@ -43,6 +43,14 @@ pub(crate) unsafe trait Params: Copy {
     const NAME: &'static str;
 }
 
+/// Whether a launch may begin before those ahead of it have ended.
+#[derive(Debug, Clone, Copy)]
+enum Start {
+    InTurn,
+    Early,
+    EarlyWhenFull,
+}
+
 /// One specialisation of a device function, with all that is needed to compile it.
 #[derive(Debug, Clone, Copy)]
 pub struct Kernel {
@@ -60,7 +68,7 @@ pub struct Kernel {
     cluster: Option<u32>,
     /// The oldest NVIDIA architecture that it compiles for, if it needs that vendor.
     capability: Option<u32>,
-    pub(crate) starts_early: bool,
+    start: Start,
     is_on_matrix_units: bool,
     /// The dynamic shared memory that it is given on NVIDIA GPUs.
     room_bytes: u32,
@@ -107,7 +115,7 @@ impl Kernel {
             blocks_per_unit: 1,
             cluster: None,
             capability: None,
-            starts_early: false,
+            start: Start::InTurn,
             is_on_matrix_units: false,
             room_bytes: 0,
         }
@@ -116,6 +124,11 @@ impl Kernel {
     /// Limits registers so that this many blocks share a multiprocessor.
     pub(crate) const fn blocks_per_unit(self, blocks_per_unit: u32) -> Self {
         Self { blocks_per_unit, ..self }
+    }
+
+    /// The blocks that are sure to have registers at once.
+    pub(crate) fn resident_blocks(&self, units: usize) -> usize {
+        units * self.blocks_per_unit as usize
     }
 
     /// Makes each run of this many blocks a cluster. Launches must be of whole clusters.
@@ -140,9 +153,14 @@ impl Kernel {
         function: &'static str,
         room_bytes: u32,
     ) -> Self {
+        let kernel = Self::new::<P>(source, function, 128).on_tensor_cores().with_room(room_bytes);
+        Self { is_on_matrix_units: true, ..kernel }
+    }
+
+    /// For a kernel that asks `matrix::room` for so many bytes on NVIDIA GPUs.
+    pub(crate) const fn with_room(self, bytes: u32) -> Self {
         const ALIGNMENT: u32 = 1024;
-        let kernel = Self::new::<P>(source, function, 128).on_tensor_cores();
-        Self { is_on_matrix_units: true, room_bytes: room_bytes + ALIGNMENT, ..kernel }
+        Self { room_bytes: bytes + ALIGNMENT, ..self }
     }
 
     /// A block's threads, and its dynamic shared memory.
@@ -156,7 +174,21 @@ impl Kernel {
     /// Lets it start before the launches ahead of it have ended, where the GPU can. Every block must
     /// call `await_earlier_launches` before it reads or writes memory, and before it ends.
     pub(crate) const fn starting_early(self) -> Self {
-        Self { starts_early: true, ..self }
+        Self { start: Start::Early, ..self }
+    }
+
+    /// The same, but only for launches that fill the GPU. Early blocks crowd onto the multiprocessors
+    /// that come free first, which slows a smaller launch if arithmetic bounds it.
+    pub(crate) const fn starting_early_when_full(self) -> Self {
+        Self { start: Start::EarlyWhenFull, ..self }
+    }
+
+    pub(crate) fn starts_early(&self, blocks: usize, units: usize) -> bool {
+        match self.start {
+            Start::InTurn => false,
+            Start::Early => true,
+            Start::EarlyWhenFull => blocks >= self.resident_blocks(units),
+        }
     }
 
     /// Whether it can be compiled for an architecture such as `sm_90` or `gfx942`.

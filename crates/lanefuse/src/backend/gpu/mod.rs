@@ -132,7 +132,7 @@ impl Launcher<'_> {
             blocks: blocks.clamp(1, MAX_BLOCKS) as u32,
             threads,
             dynamic_shared,
-            starts_early: kernel.starts_early,
+            starts_early: kernel.starts_early(blocks, self.gpu.info().units),
         };
         let function = self.gpu.function(kernel)?;
         // SAFETY: the argument has the kernel's type, and the caller vouches for its contents.

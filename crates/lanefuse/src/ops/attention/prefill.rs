@@ -35,6 +35,7 @@ impl Op for AttentionOp {
 
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::strips::FORWARD,
+        gpu::strips::BROAD,
         gpu::TILES,
         gpu::BASELINE,
         cpu::prefill::AVX512,

@@ -9,7 +9,7 @@ use crate::simd::{Float, Simd, with_float};
 #[repr(C)]
 pub(crate) struct Floats {
     /// The place among [`DType::FLOATS`].
-    float_type: u32,
+    pub(crate) float_type: u32,
     pub(crate) rows: Rows,
 }
 

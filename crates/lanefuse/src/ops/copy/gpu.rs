@@ -50,7 +50,8 @@ struct Params {
     packs_per_thread: u32,
     /// The elements in a pack.
     width: u32,
-    /// Packs are counted from this many elements before a row's first, where a lone row is aligned.
+    /// Packs are counted from the whole vector of `y` in which a row starts: so many elements before a
+    /// lone row, and at most so many before others.
     lead: u32,
     y_size: u32,
     /// The place among [`DType::FLOATS`].
@@ -76,8 +77,11 @@ unsafe fn launch<const IN_VECTORS: bool>(
         true => (&VECTOR_KERNELS, VECTOR_BYTES / y_type.size()),
         false => (&BASELINE_KERNELS, 1),
     };
-    let lead =
-        if call.rows == 1 { flat::lead(call.y.address(0), y_type.size()) % width } else { 0 };
+    let lead = match call.rows {
+        1 => flat::lead(call.y.address(0), y_type.size()) % width,
+        _ if call.y.is_aligned(VECTOR_BYTES) => 0,
+        _ => width - 1,
+    };
     let packs_per_thread = if IN_VECTORS && !call.x.is_present() { FILLED_PACKS } else { 1 };
     let whole_spans = (lead + call.columns) / (width * THREADS as usize);
     let params = Params {

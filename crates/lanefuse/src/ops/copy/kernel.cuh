@@ -57,7 +57,8 @@ LF_DEVICE Place place_in(const Params& p, u32 span, u32 x_size) {
         x = call.x.start<u8>(row);
         y = call.y.start<u8>(row);
         index += row * call.columns;
-        extent = extent_of(pack - row * p.packs_per_row, p.width, p.lead, call.columns);
+        const u32 lead = u32(u64(y) % sizeof(Bytes16)) * p.width / sizeof(Bytes16);
+        extent = extent_of(pack - row * p.packs_per_row, p.width, lead, call.columns);
     }
     const i64 start = extent.start;
     return {x + start * x_size, y + start * p.y_size, index + start, {0, extent.begin, extent.end}};

@@ -18,11 +18,13 @@ static SOURCE: Source = Source {
     includes: &[&common::PER_ROW, &common::WEIGHTS],
 };
 
-static FALLBACK: [&[Kernel]; 1] = [&BASELINE_KERNEL];
+static FALLBACK: [&[Kernel]; 2] = [&ELEMENT_KERNEL, &BASELINE_KERNEL];
 static VECTOR_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::vectors", THREADS).starting_early()];
 static FLOAT_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::floats", THREADS).starting_early()];
+static ELEMENT_KERNEL: [Kernel; 1] =
+    [Kernel::new::<Lookup>(&SOURCE, "embedding::elements", THREADS).starting_early()];
 static BASELINE_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::baseline", THREADS)];
 
@@ -35,7 +37,7 @@ pub(super) const FLOATS: Variant<Problem> =
     Variant::gpu("floats", "32 columns a thread; for many tokens", &FLOAT_KERNEL, floats)
         .accepting(|problem| match problem.storage.format().has_blocks() {
             true => Err("a table of floats"),
-            false => has_whole_groups(problem),
+            false => Ok(()),
         })
         .borrowing(&FALLBACK);
 
@@ -73,17 +75,19 @@ unsafe fn in_groups(
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let (lookup, per_token) =
-        (Lookup::new(problem, operands), problem.y.row_len().div_ceil(depth * GROUP_COLUMNS));
+    let lookup = Lookup::new(problem, operands);
+    let is_aligned =
+        [lookup.y, lookup.float_weight, lookup.position_weight].iter().all(Floats::is_aligned);
+    let (kernel, depth) = match is_aligned && has_whole_groups(problem).is_ok() {
+        true => (kernel, depth),
+        false if !problem.storage.format().has_blocks() => (&ELEMENT_KERNEL[0], DEPTH),
+        // SAFETY: the caller's promises are passed on.
+        false => return unsafe { baseline(problem, operands, launcher) },
+    };
+    let per_token = problem.y.row_len().div_ceil(depth * GROUP_COLUMNS);
     let blocks = (problem.y.row_count() * per_token).div_ceil(THREADS as usize);
     // SAFETY: the operands were validated, and the kernel holds indices to their tables.
-    unsafe {
-        match [lookup.y, lookup.float_weight, lookup.position_weight].iter().all(Floats::is_aligned)
-        {
-            true => launcher.launch(kernel, blocks, &lookup),
-            false => baseline(problem, operands, launcher),
-        }
-    }
+    unsafe { launcher.launch(kernel, blocks, &lookup) }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

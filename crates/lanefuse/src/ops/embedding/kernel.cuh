@@ -127,4 +127,39 @@ LF_DEVICE void floats(const Params& p) {
     });
 }
 
+// The same for rows of any width and alignment, with single elements for groups.
+LF_DEVICE void elements(const Params& p) {
+    const u32 per_token = divide_up(p.columns, DEPTH * GROUP);
+    await_earlier_launches();
+    for_each_run(p, per_token, [&](const Token& token, u32 first) {
+        const auto for_each_element = [&](auto visit) {
+            LF_UNROLL
+            for (u32 at = 0; at < DEPTH * GROUP; ++at) {
+                if (const u32 column = first + at * per_token; column < p.columns)
+                    visit(at, column);
+            }
+        };
+        f32 values[DEPTH * GROUP] = {};
+        const auto add = [&](const FloatRow& row, f32 factor) {
+            with_float_type(row.type, [&](auto type) {
+                using T = decltype(type);
+                T loaded[DEPTH * GROUP] = {};
+                for_each_element(
+                    [&](u32 at, u32 column) { loaded[at] = row.elements<T>()[column]; });
+                LF_UNROLL
+                for (u32 at = 0; at < DEPTH * GROUP; ++at)
+                    values[at] = mul_add(to_f32(loaded[at]), factor, values[at]);
+            });
+        };
+        if (token.has_place) add(p.position_weight.row_of_matrix(token.place), 1);
+        if (token.is_known) add(p.float_weight.row_of_matrix(token.id), p.scale);
+        const FloatRow y = p.y.row(token.index);
+        with_float_type(y.type, [&](auto type) {
+            using T = decltype(type);
+            for_each_element(
+                [&](u32 at, u32 column) { y.elements<T>()[column] = from_f32<T>(values[at]); });
+        });
+    });
+}
+
 }  // namespace lf::embedding

@@ -25,10 +25,7 @@ pub(super) struct Call {
     is_frozen: u32,
     pub(super) norm: Norm,
     pub(super) eps: f32,
-    has_gelu: u32,
-    gelu_kind: u32,
-    gating: Gating,
-    scale: f32,
+    pub(super) finish: Finish,
     /// The bytes between the rows of x that a token has for its slots.
     pub(super) x_slot_step: usize,
     pub(super) x: Floats,
@@ -42,6 +39,17 @@ pub(super) struct Call {
     /// These two have a value for each slot.
     pub(super) ids: PerRow,
     pub(super) expert_weights: PerRow,
+}
+
+/// What makes a value of its sums. `Finish` in `call.cuh` is its twin.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Finish {
+    has_gate: u32,
+    gating: Gating,
+    has_gelu: u32,
+    gelu_kind: u32,
+    scale: f32,
 }
 
 impl Call {
@@ -61,10 +69,13 @@ impl Call {
             is_frozen: problem.is_frozen.into(),
             norm: problem.norm,
             eps: problem.eps,
-            has_gelu: problem.gelu.is_some().into(),
-            gelu_kind: problem.gelu.unwrap_or_default() as u32,
-            gating: problem.gating,
-            scale: problem.scale,
+            finish: Finish {
+                has_gate: problem.has_gate.into(),
+                gating: problem.gating,
+                has_gelu: problem.gelu.is_some().into(),
+                gelu_kind: problem.gelu.unwrap_or_default() as u32,
+                scale: problem.scale,
+            },
             x_slot_step: x.axes().rev().nth(1).map_or(0, |(_, stride)| stride * x.dtype().size()),
             x: floats(X),
             norm_weight: floats(NORM_WEIGHT),

@@ -228,6 +228,7 @@ impl Op for GemvOp {
         gpu::NARROW,
         gpu::WIDE,
         gpu::SEVERAL,
+        gpu::SPREAD,
         gpu::UNFUSED,
         gpu::BASELINE,
         cpu::VNNI,
@@ -244,13 +245,16 @@ impl Op for GemvOp {
         Feature::per_unit("repeated_products_per_unit", |it| {
             ((it.slots() - it.used_experts()) * it.sums_per_slot()).saturating_mul(it.columns)
         }),
-        Feature::derived("wide_tiles_per_unit", gpu::wide_tiles_per_unit),
-        // The slots in a tile of `wide`, times the share of the GPU that its tiles fill.
-        Feature::derived("wide_gain", |it, device| {
-            gpu::wide_tiles_per_unit(it, device).min(1.0)
-                * it.slots_per_expert().min(gpu::WIDE_SLOTS as f64)
+        Feature::derived("wide_tiles_per_unit", |it, device| {
+            gpu::WIDE_TILING.blocks_per_unit(it, device)
         }),
+        Feature::derived("wide_gain", |it, device| gpu::WIDE_TILING.gain(it, device)),
+        Feature::derived("narrow_gain", |it, device| gpu::NARROW_TILING.gain(it, device)),
         Feature::new("columns", |it| it.columns),
+        Feature::derived("weight_bits", |it, _| {
+            let (weights, bytes) = it.storage.format().block();
+            (8 * bytes) as f64 / weights as f64
+        }),
         Feature::new("has_blocks", |it| it.storage.format().has_blocks().into()),
         // The share of `single`'s lanes that have columns, which `ring`'s smaller teams keep high.
         Feature::derived("stretch_fill", |it, _| {

@@ -40,7 +40,6 @@ impl Op for ForwardOp {
         gpu::forward::LOAD64_TILE4,
         gpu::forward::LOAD32_TILE2,
         gpu::forward::LOAD128_TILE1,
-        gpu::forward::SCALAR_TILE32,
         gpu::forward::CHUNKS,
         gpu::forward::BASELINE,
         cpu::AVX512,

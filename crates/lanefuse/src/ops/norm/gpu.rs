@@ -16,6 +16,8 @@ static SOURCE: Source =
 
 /// With a residual, the teams themselves ask for enough.
 const PREFETCHED_BYTES_PER_UNIT: usize = 24 << 10;
+/// For fewer bytes, asking costs more than it saves.
+const LEAST_PREFETCHED_ROW: usize = 512;
 
 const fn family(
     function: &'static str,
@@ -28,8 +30,9 @@ const fn family(
 }
 
 // The threads, the rows in a block and the limits on columns mirror the kernels' own.
-static SHORT_KERNELS: [Kernel; 3] = family("norm::wave", "24", 128, 8);
-static WAVE_KERNELS: [Kernel; 3] = family("norm::wave", "32", 128, 6);
+static HEADS_KERNELS: [Kernel; 3] = family("norm::wave", "8, 16", 128, 8);
+static SHORT_KERNELS: [Kernel; 3] = family("norm::wave", "32, 24", 128, 8);
+static WAVE_KERNELS: [Kernel; 3] = family("norm::wave", "32, 32", 128, 6);
 static BLOCK_KERNELS: [Kernel; 3] = family("norm::block", "128", 128, 6);
 static LONG_KERNELS: [Kernel; 3] = family("norm::block", "256", 256, 3);
 static VAST_KERNELS: [Kernel; 3] = family("norm::block", "512", 512, 1);
@@ -56,6 +59,8 @@ macro_rules! in_registers {
     };
 }
 
+pub(super) const HEADS: Variant<Problem> =
+    in_registers!("heads", "8 lanes hold a row", HEADS_KERNELS, rows: 16, most: 128);
 pub(super) const SHORT: Variant<Problem> =
     in_registers!("short", "As `wave`, in fewer registers", SHORT_KERNELS, rows: 4, most: 768);
 pub(super) const WAVE: Variant<Problem> =
@@ -144,7 +149,10 @@ unsafe fn launch(
 ) -> Result<()> {
     let tensors = Tensors::new(problem, operands);
     let row_bytes = problem.columns * problem.dtype.size();
-    let rows_ahead = operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes;
+    let rows_ahead = match problem.has_residual || row_bytes < LEAST_PREFETCHED_ROW {
+        true => 0,
+        false => operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes,
+    };
     let params = |first_block| Params {
         tensors,
         first_row: first_block * block_rows as u32,
@@ -153,7 +161,7 @@ unsafe fn launch(
         is_centred: problem.is_centred.into(),
         inverse_columns: (problem.columns as f32).recip(),
         eps: problem.eps,
-        rows_ahead: if problem.has_residual { 0 } else { rows_ahead as u32 },
+        rows_ahead: rows_ahead as u32,
     };
     let kernel = Kernel::for_dtype(family, problem.dtype);
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.

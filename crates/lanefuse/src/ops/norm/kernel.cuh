@@ -134,10 +134,17 @@ LF_DEVICE void row_in_registers(const Params& p) {
         prefetch_span(p.x.start<const T>(row), p.columns * sizeof(T));
     // Where few rows wait for one trip to memory, the outputs' places are found meanwhile too.
     const T* x_row = p.x.start<const T>(row);
+    const T* early_residual = EARLY ? p.residual.start<const T>(row) : nullptr;
+    T* early_sum = EARLY ? p.sum.start<T>(row) : nullptr;
     const Outputs<T> outputs = EARLY ? Outputs<T>::at(p, row) : Outputs<T>{};
     await_earlier_launches();
     Piece<T> x[PIECES] = {};
     for_each_piece([&](u32 piece, u32 column) { x[piece] = Piece<T>::load(x_row + column); });
+    Piece<T> residual[PIECES] = {};
+    const auto load_residual = [&](const T* from) {
+        for_each_piece([&](u32 piece, u32 at) { residual[piece] = Piece<T>::load(from + at); });
+    };
+    if (EARLY && p.residual.is_present()) load_residual(early_residual);
     // This keeps memory busy while a team computes and stores.
     if (member == 0 && p.rows_ahead > 0 && row + p.rows_ahead < p.rows)
         prefetch_span(p.x.start<const T>(row + p.rows_ahead), p.columns * sizeof(T));
@@ -152,10 +159,8 @@ LF_DEVICE void row_in_registers(const Params& p) {
     }
 
     if (p.residual.is_present()) {
-        Piece<T> residual[PIECES] = {};
-        const T* from = p.residual.start<const T>(row);
-        for_each_piece([&](u32 piece, u32 at) { residual[piece] = Piece<T>::load(from + at); });
-        T* sum_row = p.sum.start<T>(row);
+        if (!EARLY) load_residual(p.residual.start<const T>(row));
+        T* sum_row = EARLY ? early_sum : p.sum.start<T>(row);
         for_each_piece([&](u32 piece, u32 column) {
             f32 sums[WIDTH];
             LF_UNROLL
@@ -203,9 +208,9 @@ LF_DEVICE void row_in_registers(const Params& p) {
     if (member == 0 && row == wanted) (EARLY ? outputs : Outputs<T>::at(p, row)).store(statistics);
 }
 
-template <class T, u32 PER_THREAD>
+template <class T, u32 TEAM, u32 PER_THREAD>
 LF_DEVICE void wave(const Params& p) {
-    row_in_registers<T, /*THREADS=*/128, /*TEAM=*/32, PER_THREAD, /*EARLY=*/false>(p);
+    row_in_registers<T, /*THREADS=*/128, TEAM, PER_THREAD, /*EARLY=*/false>(p);
 }
 
 template <class T, u32 THREADS>

@@ -109,6 +109,7 @@ impl<const IS_CENTRED: bool> Op for NormOp<IS_CENTRED> {
     const SPEC: &'static Spec = if IS_CENTRED { &LAYER_NORM } else { &RMS_NORM };
 
     const VARIANTS: &'static [Variant<Problem>] = &[
+        gpu::HEADS,
         gpu::SHORT,
         gpu::WAVE,
         gpu::BLOCK,

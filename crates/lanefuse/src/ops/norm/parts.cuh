@@ -30,7 +30,7 @@ struct Parameter {
     }
 };
 
-// The threads that share a row: 32 lanes, or else the whole block.
+// The threads that share a row: up to 32 lanes, or else the whole block.
 template <u32 SIZE>
 struct Team {
     static constexpr u32 WAVES = (SIZE + WAVE - 1) / WAVE;

@@ -74,6 +74,23 @@ struct Angle {
     }
 };
 
+// Where a head is, and where it goes but for its position in a cache.
+template <class T>
+struct Route {
+    const T* from;
+    u8* to;
+    u64 position_step;
+
+    LF_DEVICE Route(const Move& move, u32 sequence, u32 token, u32 head, bool is_cached)
+        : from(move.from.at<const T>(sequence, token, head)),
+          to(move.to.at<u8>(sequence, is_cached ? 0 : token, head)),
+          position_step(is_cached ? move.to.token_step : 0) {}
+
+    LF_DEVICE T* target(u32 position) const {
+        return reinterpret_cast<T*>(LF_IN_GLOBAL(to) + position * position_step);
+    }
+};
+
 // A thread's share of a head.
 template <class T, u32 WIDTH>
 struct Share {
@@ -101,10 +118,10 @@ struct Share {
 
 template <class T, u32 WIDTH>
 LF_DEVICE void move_heads(const Params& p) {
+    let_next_launch_start();
     const u32 thread = block_index() * THREADS + thread_index(), run = thread / p.head_threads;
     const u32 token = p.first_token + run / p.heads_at_once, b = token / p.token_divisor;
-    await_earlier_launches();
-    if (b >= p.batch) return;
+    if (b >= p.batch) return await_earlier_launches();
     const u32 t = token % p.token_divisor, pair = thread % p.head_threads * WIDTH;
     const bool turns = pair < p.pairs, is_split = turns && !p.is_adjacent;
     // The last thread of an odd head has its one element twice.
@@ -113,21 +130,26 @@ LF_DEVICE void move_heads(const Params& p) {
 
     // A token's heads are counted through its queries, its keys and its values.
     const u32 keys = p.q_heads, values = keys + p.kv_heads, end = values + p.kv_heads;
-    const auto load = [&](u32 head) {
-        const T* from = head < keys     ? p.q.from.at<const T>(b, t, head)
-                        : head < values ? p.k.from.at<const T>(b, t, head - keys)
-                                        : p.v.from.at<const T>(b, t, head - values);
+    const auto route_of = [&](u32 head) {
+        return head < keys     ? Route<T>(p.q, b, t, head, false)
+               : head < values ? Route<T>(p.k, b, t, head - keys, true)
+                               : Route<T>(p.v, b, t, head - values, true);
+    };
+    const auto load = [&](const T* from) {
         return Share<T, WIDTH>{Piece<T, WIDTH>::load(from + first),
                                Piece<T, WIDTH>::load(from + second)};
     };
     u32 head = run % p.heads_at_once;
-    Share<T, WIDTH> next = load(head);
+    Route<T> next_route = route_of(head);
+    next_route.from = settled(next_route.from), next_route.to = settled(next_route.to);
+    const u32* of_position = settled(p.positions.place(b * p.per_sequence + t * p.per_token));
+    await_earlier_launches();
 
+    Share<T, WIDTH> next = load(next_route.from);
     f32 frequencies[WIDTH];
     LF_UNROLL
     for (u32 at = 0; at < WIDTH; ++at) frequencies[at] = turns ? p.inv_freq[pair + at] : 0;
-    const u64 position =
-        u64(p.positions.integer(b * p.per_sequence + t * p.per_token, 0)) + t * p.advance;
+    const u64 position = u64(p.positions.integer_at(of_position, 0)) + t * p.advance;
     Angle angles[WIDTH] = {};
     if (turns && head < values) {
         LF_UNROLL
@@ -140,11 +162,9 @@ LF_DEVICE void move_heads(const Params& p) {
     LF_NO_UNROLL
     for (; head < last; head += step) {
         Share<T, WIDTH> share = next;
-        if (head + step < last) next = load(head + step);
+        T* to = next_route.target(position);
+        if (head + step < last) next_route = route_of(head + step), next = load(next_route.from);
         if (turns && head < values) share.turn(angles, p.is_adjacent);
-        T* to = head < keys     ? p.q.to.at<T>(b, t, head)
-                : head < values ? p.k.to.at<T>(b, position, head - keys)
-                                : p.v.to.at<T>(b, position, head - values);
         share.first.store(to + first);
         share.second.store(to + second);
     }

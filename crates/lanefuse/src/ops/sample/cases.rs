@@ -188,11 +188,13 @@ impl Checked for SampleOp {
             [50, 1, 128, 129, 256, 1024, 0].map(|top_k| case(many, 50_257, top_k)).into();
         cases.extend([50, 256, 1024, 0].map(|top_k| case(8, 151_936, top_k)));
         cases.extend([50, 0].map(|top_k| case(1, 1 << 20, top_k)));
+        // A policy's actions, in many environments.
+        cases.push(case(128 * many, 18, 0));
         cases
     }
 
     fn grid_case(point: &mut Point) -> Case {
-        let columns = point.size(1024..=262_144);
+        let columns = point.size(64..=262_144);
         let (count, listed, many) =
             (point.rows(columns), point.size(1..=128), point.size(129..=1000));
         let (top_k, top_p) =

@@ -8,7 +8,7 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu as common;
 use crate::ops::common::gpu::top_mass::{self, Parts, Split};
-use crate::ops::common::gpu::top_sampled;
+use crate::ops::common::gpu::{top_sampled, top_short};
 
 // These mirror the constants of the same names in the kernels.
 const ROW_THREADS: u32 = 1024;
@@ -32,7 +32,7 @@ static POOL: Source =
 static SOURCE: Source = Source {
     name: "sample.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::PER_ROW, &POOL, &common::SORT, &common::TOP_MANY],
+    includes: &[&common::PER_ROW, &POOL, &common::SORT, &common::TOP_MANY, &common::TOP_SHORT],
 };
 
 static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "sample::stream");
@@ -48,6 +48,8 @@ static CLUSTER_KERNELS: [Kernel; 3] =
         .blocks_per_unit(2)
         .in_clusters(CLUSTER_BLOCKS as u32)
         .for_each_float();
+static SHORT_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "sample::short_rows", top_short::THREADS).for_each_float();
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "sample::baseline", ROW_THREADS).for_each_float();
 
@@ -94,6 +96,11 @@ pub(super) const CLUSTER: Variant<Problem> =
             _ => Err("at most 1024 rows"),
         });
 
+pub(super) const SHORT: Variant<Problem> =
+    Variant::gpu("short", "A wave takes a row; for many short rows", &SHORT_KERNELS, short)
+        .borrowing(&LEFT_TO_PASSES)
+        .accepting(|problem| top_short::accepts(problem.columns).and(has_listed_rows(problem)));
+
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "The same draws, by plain loops", &BASELINE_KERNELS, baseline);
 
@@ -136,6 +143,7 @@ struct Params {
     settings: Settings,
     parts: Parts,
     first_row: u32,
+    rows: u32,
     columns: u32,
     index_size: u32,
 }
@@ -152,6 +160,7 @@ impl Params {
             settings: problem.settings,
             parts: split_of(problem).parts(operands),
             first_row: 0,
+            rows: problem.rows as u32,
             columns: problem.columns as u32,
             index_size: problem.index_type.size() as u32,
         }
@@ -209,6 +218,16 @@ unsafe fn cluster(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
     unsafe {
         launcher.launch(kernel, problem.rows * CLUSTER_BLOCKS, &Params::new(problem, operands))
+    }
+}
+
+unsafe fn short(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let (kernel, blocks) =
+        (Kernel::for_dtype(&SHORT_KERNELS, problem.dtype), top_short::blocks(problem.rows));
+    // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
+    unsafe {
+        launcher.launch(kernel, blocks, &Params::new(problem, operands))?;
+        passes(problem, operands, launcher)
     }
 }
 

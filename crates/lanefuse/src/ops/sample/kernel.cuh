@@ -1,7 +1,7 @@
 // sample. A row's own top_k decides how it is drawn from, so its token is the same in every kernel.
 //
-// - stream, split: for rows with up to 128 candidates. These are found as for softmax_topk, which
-//   bounds the time, and then one wave draws.
+// - stream, split, short: for rows with up to 128 candidates. These are found as for softmax_topk,
+//   which bounds the time, and then one wave draws.
 // - sampled: for up to 2048. These are found as for softmax_topk too, and then stand for the row.
 // - passes: for the other rows. A block reads a row for its peak, then for its mass, and with top_p
 //   about once more. Instructions bound the second of these, and the cache's bandwidth the others.
@@ -13,6 +13,7 @@
 #include "pool.cuh"
 #include "sort.cuh"
 #include "top_many.cuh"
+#include "top_short.cuh"
 
 namespace lf::sample {
 
@@ -20,7 +21,7 @@ constexpr u32 ROW_THREADS = 1024;
 constexpr u32 CLUSTER_THREADS = 512;
 constexpr u32 CLUSTER_BLOCKS = 8;
 constexpr u32 LOADS = 4;
-static_assert(MAX_LISTED == top_stream::MAX_K);
+static_assert(MAX_LISTED == top_stream::MAX_K && MAX_LISTED == top_short::MAX_K);
 
 struct Params {
     Rows logits;
@@ -36,6 +37,7 @@ struct Params {
     Settings settings;
     top_mass::Parts parts;
     u32 first_row;
+    u32 rows;
     u32 columns;
     u32 index_size;
 };
@@ -77,10 +79,10 @@ struct Request {
         if (logprob) *LF_IN_GLOBAL(logprob) = mass.is_distribution() ? value : not_a_number();
     }
 
+    // One wave calls it.
     LF_DEVICE void finish_listed(const Params& p, const Entry* best, u32 k, Mass mass) const {
-        if (wave_index() != 0) return;
         const Entry drawn = k > 1 && is_drawn(mass) ? draw_listed(ticket, best, k) : best[0];
-        if (thread_index() == 0) write(p, mass, drawn);
+        if (lane_index() == 0) write(p, mass, drawn);
     }
 };
 
@@ -94,7 +96,7 @@ LF_DEVICE void stream(const Params& p) {
     const Mass mass = top_mass::scan(shared, span, k, LOG2_E, shared.best);
     if (thread_index() == 0) request.take(p, row);
     wave_sync();
-    request.finish_listed(p, shared.best, k, mass);
+    if (wave_index() == 0) request.finish_listed(p, shared.best, k, mass);
 }
 
 template <class T>
@@ -107,7 +109,24 @@ LF_DEVICE void split(const Params& p) {
     if (!top_mass::scan_part(shared, p.parts, p.logits.start<const T>(row), p.columns, k, LOG2_E,
                              take))
         return;
-    request.finish_listed(p, shared.best, k, top_mass::merge_parts(shared, p.parts, k, LOG2_E));
+    const Mass mass = top_mass::merge_parts(shared, p.parts, k, LOG2_E);
+    if (wave_index() == 0) request.finish_listed(p, shared.best, k, mass);
+}
+
+template <class T>
+LF_DEVICE void short_rows(const Params& p) {
+    LF_SHARED top_short::Shared of_wave[top_short::WAVES];
+    LF_SHARED Request requests[top_short::WAVES];
+    top_short::Shared& shared = of_wave[wave_index()];
+    Request& request = requests[wave_index()];
+    top_short::for_each_row(p.rows, [&](u32 row) {
+        const u32 k = candidates(p, row);
+        if (k > MAX_LISTED) return;
+        if (lane_index() == 0) request.take(p, row);
+        const Mass mass =
+            top_short::scan(shared, p.logits.start<const T>(row), p.columns, k, LOG2_E);
+        request.finish_listed(p, shared.best, k, mass);
+    });
 }
 
 template <class Team>
@@ -253,7 +272,7 @@ LF_DEVICE void baseline(const Params& p) {
         const auto entry_at = [logit](u32 column) { return entry(logit(column), column); };
         select_best<ROW_THREADS>(shared.selection, p.columns, entry_at, k, best);
         sort_best_first<ROW_THREADS>(best, k);
-        shared.request.finish_listed(p, best, k, mass);
+        if (wave_index() == 0) shared.request.finish_listed(p, best, k, mass);
     }
 }
 

@@ -132,6 +132,7 @@ impl Op for SampleOp {
         gpu::SAMPLED,
         gpu::PASSES,
         gpu::CLUSTER,
+        gpu::SHORT,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

@@ -75,6 +75,7 @@ impl Checked for SoftmaxTopK {
             mixed(F32, 33_001, 64).with("output", "logprobs"),
             mixed(F16, 700, 129).with("output", "renormalized"),
             mixed(F32, 300, 300),
+            mixed(BF16, 1024, 128),
             mixed(F32, 99, 9).with("temperature", 1e-30),
             mixed(F32, 99, 10).with("temperature", 1e30),
             case("", RANDOM, F32, &[1, 70_001], 50),
@@ -123,12 +124,13 @@ impl Checked for SoftmaxTopK {
             [50, 1, 128, 129, 256, 1024].map(|k| case([many, 50_257], k)).into();
         cases.extend([50, 1, 256, 1024].map(|k| case([8, 151_936], k)));
         cases.extend([[1, 1 << 20], [8, 1 << 20], [128 * many, 256]].map(|shape| case(shape, 50)));
+        cases.extend([1024, 1025].map(|columns| case([32 * many, columns], 8)));
         cases
     }
 
     fn grid_case(point: &mut Point) -> Case {
-        let columns = point.size(1024..=262_144);
-        let (shape, k) = ([point.rows(columns), columns], point.size(1..=160));
+        let columns = point.size(64..=262_144);
+        let (shape, k) = ([point.rows(columns), columns], point.size(1..=columns.min(160)));
         made_of(Case::distinct_rows(columns), "", RANDOM, point.pick(DType::FLOATS), shape, k)
     }
 

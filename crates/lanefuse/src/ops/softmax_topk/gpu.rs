@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::layout::Rows;
 use crate::ops::common::gpu as common;
 use crate::ops::common::gpu::top_mass::{self, Parts, Split};
-use crate::ops::common::gpu::top_sampled;
+use crate::ops::common::gpu::{top_sampled, top_short};
 use crate::ops::common::order::Entry;
 use crate::tensor::ScratchSize;
 
@@ -19,13 +19,15 @@ const MAX_SORTED_IN_SHARED: usize = 2048;
 static SOURCE: Source = Source {
     name: "softmax_topk.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::ROWS, &common::SORT, &common::TOP_MANY],
+    includes: &[&common::ROWS, &common::SORT, &common::TOP_MANY, &common::TOP_SHORT],
 };
 
 static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::stream");
 static SPLIT_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::split");
 static SAMPLED_KERNELS: [Kernel; 3] =
     top_sampled::kernel::<Params>(&SOURCE, "softmax_topk::sampled").for_each_float();
+static SHORT_KERNELS: [Kernel; 3] =
+    Kernel::new::<Params>(&SOURCE, "softmax_topk::short_rows", top_short::THREADS).for_each_float();
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "softmax_topk::baseline", BASELINE_THREADS).for_each_float();
 
@@ -48,6 +50,10 @@ pub(super) const SAMPLED: Variant<Problem> = Variant::gpu(
 .synchronising()
 .accepting(|problem| top_sampled::accepts(problem.k))
 .with_scratch(|problem, _| split_of(problem).scratch_for_many());
+
+pub(super) const SHORT: Variant<Problem> =
+    Variant::gpu("short", "A wave takes a row; for many short rows", &SHORT_KERNELS, short)
+        .accepting(|problem| top_short::accepts(problem.columns).and(has_small_k(problem)));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
@@ -133,6 +139,13 @@ unsafe fn sampled(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     let kernel = Kernel::for_dtype(&SAMPLED_KERNELS, problem.dtype);
     // SAFETY: as for `stream`. Rows that are shared fit one launch, and the scratch has their lists.
     unsafe { launcher.launch_rows(kernel, problem.rows * parts.count as usize, params) }
+}
+
+unsafe fn short(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let (kernel, blocks) =
+        (Kernel::for_dtype(&SHORT_KERNELS, problem.dtype), top_short::blocks(problem.rows));
+    // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
+    unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {

@@ -1,4 +1,4 @@
-// softmax_topk. Four kernels, which differ in how a row is shared out:
+// softmax_topk. Five kernels, which differ in how a row is shared out:
 //
 // - stream: a block reads a row once, summing its mass and keeping its best as it goes. Memory
 //   bandwidth bounds it, and for 16-bit logits also the one exponential that each costs.
@@ -6,12 +6,14 @@
 //   their results. Latency bounds it: a load, two rankings, and the hand-over between them.
 // - sampled: for a larger k. One block or several list the logits that reach a floor from a sample
 //   of the row, and the last selects among those and sorts. The sort bounds a large k.
+// - short: a wave takes a row of up to 1024 logits, and draws out the best one by one.
 // - baseline: a block reads its row once for each digit of a radix selection. It takes any k.
 #pragma once
 
 #include "rows.cuh"
 #include "sort.cuh"
 #include "top_many.cuh"
+#include "top_short.cuh"
 
 namespace lf::softmax_topk {
 
@@ -45,14 +47,16 @@ LF_DEVICE f32 selected_weight(const Params& p, const Entry* best, Mass mass) {
     return wave_sum(weight.total);
 }
 
-template <u32 BLOCK>
+// By a TEAM of threads: a wave, or the block.
+template <u32 TEAM>
 LF_DEVICE void write_row(const Params& p, u32 row, const Entry* best, Mass mass) {
-    if (wave_index() * WAVE >= p.k) return;
+    const u32 member = TEAM == WAVE ? lane_index() : thread_index();
+    if (member / WAVE * WAVE >= p.k) return;
     f32 total = p.output == Output::RENORMALIZED ? selected_weight(p, best, mass) : mass.sum;
     if (!mass.is_distribution()) total = not_a_number();
     f32* probs = p.probs.start<f32>(row);
     u8* indices = p.indices.start<u8>(row);
-    for (u32 rank = thread_index(); rank < p.k; rank += BLOCK) {
+    for (u32 rank = member; rank < p.k; rank += TEAM) {
         const f32 logit = value_of(best[rank]);
         probs[rank] = p.output == Output::LOGPROBS
                           ? (logit - mass.peak) / p.temperature - LN_2 * fast_log2(total)
@@ -89,6 +93,17 @@ LF_DEVICE void sampled(const Params& p) {
     if (!top_many::scan(shared, p.parts, logits, p.columns, p.k, p.exponent_scale, mass)) return;
     sort_best_first<top_many::THREADS>(shared.chosen.entries, p.k);
     write_row<top_many::THREADS>(p, row, shared.chosen.entries, mass);
+}
+
+template <class T>
+LF_DEVICE void short_rows(const Params& p) {
+    LF_SHARED top_short::Shared of_wave[top_short::WAVES];
+    top_short::Shared& shared = of_wave[wave_index()];
+    top_short::for_each_row(p.rows, [&](u32 row) {
+        const Mass mass =
+            top_short::scan(shared, p.logits.start<const T>(row), p.columns, p.k, p.exponent_scale);
+        write_row<WAVE>(p, row, shared.best, mass);
+    });
 }
 
 template <class T>

@@ -80,6 +80,7 @@ impl Op for SoftmaxTopK {
         gpu::STREAM,
         gpu::SPLIT,
         gpu::SAMPLED,
+        gpu::SHORT,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

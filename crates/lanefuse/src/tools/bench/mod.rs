@@ -142,7 +142,7 @@ fn time_case(trial: &Trial<'_>, set: Set, sweep: bool, ceilings: &mut Ceilings) 
     let mut sets = vec![Staged::new(trial)?];
     let (read, written) = (sets[0].bytes(false), sets[0].bytes(true));
     while read >= ROTATED_FROM_BYTES && sets.len() * read < ROTATED_THROUGH_BYTES {
-        sets.push(Staged::new(trial)?);
+        sets.push(sets[0].duplicate()?);
     }
 
     let mut variants: Vec<_> = trial.plans()?.iter().map(|plan| plan.variant()).collect();

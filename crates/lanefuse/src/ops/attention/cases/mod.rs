@@ -119,6 +119,7 @@ impl Checked for AttentionOp {
             shape(BF16, [1, 70], [2, 1], 64).causal(17),
             shape(F16, [1, 65], [1, 1], 128).full(3).with("scale", 3.0),
             causal(shape(F32, [1, 9], [2, 2], 72).spoilt(9, 5)).with("scale", -0.2),
+            shape(BF16, [1, 70], [2, 1], 136).causal(66),
             causal(shape(F16, [1, 3], [1, 1], 8).spoilt(4, 2)),
         ];
         let real = [
@@ -126,6 +127,7 @@ impl Checked for AttentionOp {
             shape(BF16, [1, 600], [8, 2], 128).causal(129),
             shape(F32, [3, 127], [9, 3], 64).full(65),
             shape(F16, [2, 64], [7, 1], 80).causal(200),
+            causal(shape(F16, [2, 200], [4, 2], 256).spoilt(200, 131)),
             shape(F32, [1, 40], [2, 1], 300).causal(33),
             causal(shape(F16, [2, 200], [4, 2], 128).spoilt(200, 131)),
             shape(F32, [1, 200], [2, 2], 128).causal(96).with("scale", 10.0),
@@ -192,6 +194,7 @@ impl Checked for DecodeOp {
             shape(F32, [3, 4], [3, 1], 19).decode(I64, &[-1, 1 << 32, 3]),
             shape(BF16, [2, 40], [1, 1], 64).decode(U32, &[u32::MAX.into(), 17]),
             shape(F16, [2, 9], [3, 1], 72).decode(I32, &[0, 7]).with("scale", 3.0),
+            shape(BF16, [2, 70], [2, 1], 136).decode(I32, &[70, 9]),
             // Long enough to be split.
             shape(F32, [1, 420], [5, 1], 128).decode(I32, &[401]),
         ];
@@ -204,6 +207,7 @@ impl Checked for DecodeOp {
             shape(F16, [edges.len(), 1100], [2, 2], 64).decode(I64, &edges),
             shape(F32, [edges.len(), 1100], [9, 3], 64).decode(I32, &edges),
             shape(F32, [3, 700], [14, 2], 96).decode(I32, &[650]).with("scale", 10.0),
+            shape(F16, [edges.len(), 1100], [5, 1], 256).decode(I32, &edges),
             shape(F16, [2, 600], [2, 1], 300).decode(I32, &[600, 299]),
             shape(F32, [1, 140_000], [2, 1], 16).decode(I32, &[131_073]).with("scale", 0.01),
             shape(BF16, [70_000, 3], [2, 1], 8).decode(I32, &[2]),

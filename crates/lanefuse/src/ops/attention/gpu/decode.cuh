@@ -12,7 +12,7 @@
 
 namespace lf::attention {
 
-constexpr u32 TILE_HEADS = 4;
+constexpr u32 TILE_HEADS = 4, PREFETCHING_SLOTS = 2;
 
 // The host's struct documents the fields.
 struct DecodeParams : Params {
@@ -65,21 +65,6 @@ struct Merged {
         }
     }
 };
-
-// Combines over the lanes whose indices differ only in the bits from FROM up to TO.
-template <u32 FROM, u32 TO, class Combine>
-LF_DEVICE f32 across(f32 value, Combine combine) {
-    if constexpr (FROM >= TO) {
-        return value;
-    } else {
-        return across<2 * FROM, TO>(combine(value, shuffle_xor<FROM>(value)), combine);
-    }
-}
-
-template <u32 FROM, u32 TO>
-LF_DEVICE f32 sum_across(f32 value) {
-    return across<FROM, TO>(value, [](f32 a, f32 b) { return a + b; });
-}
 
 // A block's work.
 struct Task {
@@ -298,9 +283,19 @@ LF_DEVICE void decode(const DecodeParams& p) {
     const u32 group = tile / p.group_tiles, earlier_heads = tile % p.group_tiles * TILE_HEADS;
     Task task;
     task.sequence = group / p.kv_divisor;
-    await_earlier_launches();
-    task.length = p.length(task.sequence);
     task.kv_head = group % p.kv_divisor;
+    const u32* of_length = settled(p.lengths.place(task.sequence));
+    // A decoder's weights have driven the length and the keys out of the cache. The length is not
+    // known yet, so a tile's first blocks ask for the keys that it would begin with.
+    if (slot == 0 && thread_index() == 0) prefetch(of_length);
+    if (const u32 key = slot * (THREADS / 4) + thread_index() / 4;
+        slot < PREFETCHING_SLOTS && key < p.keys) {
+        const Heads& cache = thread_index() & 2 ? p.v : p.k;
+        prefetch(cache.at<const u8>(task.sequence, key, task.kv_head) +
+                 thread_index() % 2 * (D * sizeof(T) / 2));
+    }
+    await_earlier_launches();
+    task.length = clamp<i64>(p.lengths.integer_at(of_length, 0), 0, p.keys);
     task.first_head = task.kv_head * p.group + earlier_heads;
     task.heads = smaller(TILE_HEADS, p.group - earlier_heads);
     task.part = slot;

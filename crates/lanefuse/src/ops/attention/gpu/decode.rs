@@ -1,7 +1,10 @@
 //! How `attention_decode` is launched. The lengths are only on the device, so each tile of heads gets
 //! as many blocks as the GPU can hold at once, and the kernel decides which of them it needs.
 
-use super::{COMMON, LONG_HEAD, Params, has_regular_heads, kernel_for};
+use super::{
+    BASELINE_KERNELS, BROAD_HEAD, COMMON, LONG_HEAD, Params, has_broad_heads, has_regular_heads,
+    kernel_for,
+};
 use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
@@ -12,7 +15,6 @@ use crate::tensor::ScratchSize;
 
 // These mirror the kernels.
 const TILE_HEADS: usize = 4;
-const PARTIAL_BYTES: usize = (LONG_HEAD + 4) * size_of::<f32>();
 
 /// Registers allow no more.
 const THREADS_PER_UNIT: u32 = 512;
@@ -40,6 +42,10 @@ static SHORT_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "64, 512");
 static LONG_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "128, 512");
 static SHORT_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "64, 128");
 static LONG_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "128, 128");
+static BROAD_KERNELS: [Kernel; 2] = {
+    let [kernel, ..] = family(NARROW_THREADS, "256, 128");
+    kernel.blocks_per_unit(3).for_each_16_bit_float()
+};
 /// For heads that do not start at whole vectors. Gathering those takes more registers.
 static MISALIGNED_KERNELS: [Kernel; 3] =
     Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", NARROW_THREADS)
@@ -55,7 +61,7 @@ macro_rules! variant {
             launch(kernel_for(problem, [&$short, &$long]), problem, operands, launcher)
         })
         .borrowing(const { &[&$short, &MISALIGNED_KERNELS] })
-        .accepting(accepts)
+        .accepting(|problem| has_few_tiles(problem).and(has_regular_heads(problem)))
         .with_scratch(scratch)
         .synchronising()
     };
@@ -66,9 +72,16 @@ pub(crate) const WIDE: Variant<Problem> =
 pub(crate) const NARROW: Variant<Problem> =
     variant!("narrow", "Blocks of 128; for many", SHORT_NARROW_KERNELS, LONG_NARROW_KERNELS);
 
-fn accepts(problem: &Problem) -> Result<(), &'static str> {
+pub(crate) const BROAD: Variant<Problem> =
+    Variant::gpu("broad", "As `narrow`, for heads of up to 256", &BROAD_KERNELS, broad)
+        .borrowing(const { &[&BASELINE_KERNELS] })
+        .accepting(|problem| has_few_tiles(problem).and(has_broad_heads(problem)))
+        .with_scratch(scratch)
+        .synchronising();
+
+fn has_few_tiles(problem: &Problem) -> Result<(), &'static str> {
     match tiles(problem) <= gpu::MAX_BLOCKS {
-        true => has_regular_heads(problem),
+        true => Ok(()),
         false => Err("at most 2^21 heads in all sequences"),
     }
 }
@@ -78,14 +91,12 @@ pub(crate) fn tiles(problem: &Problem) -> usize {
     problem.batch * problem.kv_heads * problem.group.div_ceil(TILE_HEADS)
 }
 
-fn resident_blocks(device: &DeviceInfo, threads: u32) -> usize {
-    device.units * (THREADS_PER_UNIT / threads) as usize
-}
-
 /// Keys are only split among blocks that are all resident, so this is enough for any problem.
-fn scratch(_: &Problem, device: &DeviceInfo) -> ScratchSize {
-    let blocks = resident_blocks(device, NARROW_THREADS);
-    ScratchSize { bytes: blocks * TILE_HEADS * PARTIAL_BYTES, counters: blocks }
+fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
+    let blocks = device.units * (THREADS_PER_UNIT / NARROW_THREADS) as usize;
+    let columns = if problem.head_len > LONG_HEAD { BROAD_HEAD } else { LONG_HEAD };
+    let partial_bytes = (columns + 4) * size_of::<f32>();
+    ScratchSize { bytes: blocks * TILE_HEADS * partial_bytes, counters: blocks }
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +117,17 @@ unsafe impl gpu::Params for DecodeParams {
     const NAME: &'static str = "attention::DecodeParams";
 }
 
+unsafe fn broad(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&BROAD_KERNELS, problem.dtype);
+    // SAFETY: the caller's promises are passed on.
+    unsafe {
+        match Params::new(problem, operands).is_aligned() {
+            true => launch(kernel, problem, operands, launcher),
+            false => super::baseline(problem, operands, launcher),
+        }
+    }
+}
+
 unsafe fn launch(
     kernel: &'static Kernel,
     problem: &Problem,
@@ -119,8 +141,7 @@ unsafe fn launch(
         Kernel::for_dtype(&MISALIGNED_KERNELS, problem.dtype)
     };
     let useful = (problem.keys / LEAST_PART_KEYS).clamp(TILE_HEADS, MAX_SLOTS);
-    let slots =
-        (resident_blocks(operands.device, kernel.threads) / tiles(problem)).clamp(1, useful);
+    let slots = (kernel.resident_blocks(operands.device.units) / tiles(problem)).clamp(1, useful);
     let params = DecodeParams {
         common,
         partials: operands.scratch.address,

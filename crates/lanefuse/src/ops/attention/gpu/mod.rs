@@ -14,9 +14,10 @@ use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 const THREADS: usize = 128;
 const TILE_ROWS: usize = 32;
 const MAX_WAVE: usize = 64;
-/// The tuned kernels are built for heads of these two sizes, and pad others.
+/// The tuned kernels are built for heads of these sizes, and pad others.
 const SHORT_HEAD: usize = 64;
 const LONG_HEAD: usize = 128;
+const BROAD_HEAD: usize = 256;
 
 static COMMON: Source = Source {
     name: "attention.cuh",
@@ -49,6 +50,14 @@ fn has_regular_heads(problem: &Problem) -> Result<(), &'static str> {
     match problem.head_len <= LONG_HEAD && problem.head_len.is_multiple_of(8) {
         true => Ok(()),
         false => Err("heads of a multiple of 8 elements, up to 128"),
+    }
+}
+
+fn has_broad_heads(problem: &Problem) -> Result<(), &'static str> {
+    let is_broad = (LONG_HEAD + 1..=BROAD_HEAD).contains(&problem.head_len);
+    match is_broad && problem.head_len.is_multiple_of(8) && problem.dtype.size() == 2 {
+        true => Ok(()),
+        false => Err("f16 or bf16, and heads of a multiple of 8 elements from 136 to 256"),
     }
 }
 

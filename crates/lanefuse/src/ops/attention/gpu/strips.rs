@@ -2,7 +2,8 @@
 
 use super::backward::{self, BackwardParams, KEY_KERNELS, QUERY_KERNELS};
 use super::{
-    COMMON, LONG_TILE_KERNELS, Params, Pass, SHORT_HEAD, SHORT_TILE_KERNELS, has_regular_heads,
+    BASELINE_KERNELS, COMMON, LONG_TILE_KERNELS, Params, Pass, SHORT_HEAD, SHORT_TILE_KERNELS,
+    has_broad_heads, has_regular_heads,
 };
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
@@ -48,6 +49,14 @@ const fn families<P: gpu::Params>(
 }
 
 static FOR_OUT: Families = families::<Params>(&SOURCE, "attention::strips::forward", [5, 0], 4);
+/// Only the largest of NVIDIA's GPUs have the shared memory for it.
+static FOR_BROAD_OUT: [Kernel; 2] =
+    Kernel::new::<Params>(&SOURCE, "attention::strips::forward", 128)
+        .on_tensor_cores()
+        .with_room(4 * 5 * TILE_BYTES)
+        .arguments("4")
+        .starting_early()
+        .for_each_16_bit_float();
 static FOR_QUERIES: Families =
     families::<BackwardParams>(&BACKWARD_SOURCE, "attention::strips::of_queries", [6, 0], 4);
 static FOR_KEYS: Families = families::<BackwardParams>(
@@ -66,6 +75,11 @@ pub(crate) const FORWARD: Variant<Problem> = Variant::gpu(
 .borrowing(const { &[&SHORT_TILE_KERNELS, &LONG_TILE_KERNELS] })
 .accepting(suits_matrix_units);
 
+pub(crate) const BROAD: Variant<Problem> =
+    Variant::gpu("broad", "As `strips`, for heads of up to 256", &FOR_BROAD_OUT, broad)
+        .borrowing(const { &[&BASELINE_KERNELS] })
+        .accepting(|problem| has_broad_heads(problem).and(has_positive_scale(problem)));
+
 pub(crate) const BACKWARD: Variant<Problem> = Variant::gpu(
     "strips",
     "A block takes 64 queries on the matrix units, and then one takes 64 keys",
@@ -80,11 +94,15 @@ fn suits_matrix_units(problem: &Problem) -> Result<(), &'static str> {
     if problem.dtype == DType::F32 {
         return Err("f16 or bf16");
     }
-    // Masks are applied before the scale, and must stay at -inf.
-    if !problem.scale_log2().is_normal() || problem.scale < 0.0 {
-        return Err("a positive scale");
+    has_positive_scale(problem).and(has_regular_heads(problem))
+}
+
+/// Masks are applied before the scale, and must stay at -inf.
+fn has_positive_scale(problem: &Problem) -> Result<(), &'static str> {
+    match problem.scale_log2().is_normal() && problem.scale >= 0.0 {
+        true => Ok(()),
+        false => Err("a positive scale"),
     }
-    has_regular_heads(problem)
 }
 
 fn family(problem: &Problem, families: &'static Families) -> &'static [Kernel] {
@@ -92,15 +110,34 @@ fn family(problem: &Problem, families: &'static Families) -> &'static [Kernel] {
 }
 
 unsafe fn forward(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
-    let params = Params::new(problem, operands);
-    let pass = Pass::over_queries(problem, family(problem, &FOR_OUT), TILE_SIDE);
-    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
+    // SAFETY: the caller's promises are passed on.
     unsafe {
-        match params.is_aligned() && params.tensors.out.is_aligned(VECTOR_BYTES) {
-            true => launcher.launch_rows(pass.kernel, pass.blocks, |it| pass.params(params, it)),
-            false => super::tiles(problem, operands, launcher),
-        }
+        launch_forward(family(problem, &FOR_OUT), problem, operands, launcher)
+            .unwrap_or_else(|| super::tiles(problem, operands, launcher))
     }
+}
+
+unsafe fn broad(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe {
+        launch_forward(&FOR_BROAD_OUT, problem, operands, launcher)
+            .unwrap_or_else(|| super::baseline(problem, operands, launcher))
+    }
+}
+
+/// `None` unless all heads start at whole vectors.
+unsafe fn launch_forward(
+    family: &'static [Kernel],
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Option<Result<()>> {
+    let (params, pass) =
+        (Params::new(problem, operands), Pass::over_queries(problem, family, TILE_SIDE));
+    // SAFETY: the operands are valid for the problem, and aligned.
+    (params.is_aligned() && params.tensors.out.is_aligned(VECTOR_BYTES)).then(|| unsafe {
+        launcher.launch_rows(pass.kernel, pass.blocks, |it| pass.params(params, it))
+    })
 }
 
 unsafe fn backward(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
@@ -111,7 +148,7 @@ unsafe fn backward(problem: &Problem, operands: &Operands, launcher: &Launcher<'
         Pass::over_queries(problem, family(problem, &FOR_QUERIES), TILE_SIDE),
         Pass::over_keys(problem, family(problem, &FOR_KEYS), TILE_SIDE),
     ];
-    // SAFETY: as above.
+    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
     unsafe {
         match forward.is_aligned() && others.iter().all(|it| it.is_aligned(VECTOR_BYTES)) {
             true => params.launch(launcher, passes),

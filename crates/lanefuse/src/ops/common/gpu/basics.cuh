@@ -46,6 +46,21 @@ LF_DEVICE u32 share_of(u32 whole, u32 fraction) { return u64(whole) * fraction >
 
 LF_DEVICE f32 sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp2(x * -LOG2_E)); }
 
+// Combines over the lanes whose indices differ only in the bits from FROM up to TO.
+template <u32 FROM, u32 TO, class Combine>
+LF_DEVICE f32 across(f32 value, Combine combine) {
+    if constexpr (FROM >= TO) {
+        return value;
+    } else {
+        return across<2 * FROM, TO>(combine(value, shuffle_xor<FROM>(value)), combine);
+    }
+}
+
+template <u32 FROM, u32 TO>
+LF_DEVICE f32 sum_across(f32 value) {
+    return across<FROM, TO>(value, [](f32 a, f32 b) { return a + b; });
+}
+
 // Kahan's sum, whose error does not grow with the number of terms.
 struct CompensatedSum {
     f32 total = 0;

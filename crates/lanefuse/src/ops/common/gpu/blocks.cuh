@@ -25,6 +25,8 @@ struct BlockPiece {
     u32 codes[8];
     f32 scales[2];  // Of each 16 weights.
     f32 offset;
+    // The codes as they are stored, for the formats that have only four bits of them.
+    Bytes16 nibbles;
 
     // The word that has weight `at`. Each is weighed by 0 or 1, since an index would need a stack.
     LF_DEVICE u32 word_of(u32 at) const {
@@ -45,6 +47,7 @@ struct Blocks {
     static constexpr bool IS_K = FORMAT >= Q4_K;
     static constexpr bool HAS_TWO_SCALES = FORMAT == Q6_K;
     static constexpr bool HAS_OFFSET = FORMAT != Q8_0 && FORMAT != MXFP4 && FORMAT != Q6_K;
+    static constexpr bool HAS_PLAIN_NIBBLES = FORMAT == Q4_0 || FORMAT == Q4_1 || FORMAT == Q4_K;
     static constexpr u32 WEIGHTS = PIECE_WEIGHTS, PIECES_PER_BLOCK = IS_K ? 8 : 1;
     static constexpr u32 HIGH_WORDS = FORMAT == Q8_0                                       ? 4
                                       : FORMAT == Q6_K                                     ? 2
@@ -83,6 +86,7 @@ struct Blocks {
 
     static LF_DEVICE BlockPiece decode(const Held& held, u32 piece) {
         BlockPiece decoded;
+        decoded.nibbles = {{held.low[0], held.low[1], held.low[2], held.low[3]}};
         LF_UNROLL
         for (u32 word = 0; word < 8; ++word) decoded.codes[word] = code_word(held, word);
         decode_scales(held.scales, piece % PIECES_PER_BLOCK, decoded);
@@ -278,12 +282,10 @@ struct Packed : Blocks<FORMAT> {
     static constexpr bool IS_BULKY = FORMAT == Q8_0 || FORMAT == Q5_K || FORMAT == Q6_K;
     static constexpr u32 HIGH_BYTES = 4 * Base::HIGH_WORDS;
 
-    // The piece that is some whole blocks `further`, in the row that is `skipped` bytes on. With
-    // these apart, a constant costs no instruction, and a walk down the rows one register.
+    // The piece that is some whole blocks `further`. Kept apart, a constant costs no instruction.
     struct Spot {
         u32 piece;
         u32 further = 0;
-        u32 skipped = 0;
     };
 
     // Calls `visit(address, words, bytes)` for the piece's part of each plane.
@@ -293,7 +295,7 @@ struct Packed : Blocks<FORMAT> {
         constexpr u32 BLOCK = Base::PIECES_PER_BLOCK;
         const auto field = [&](u32 plane, u32 shared_by, u32* words, auto bytes) {
             constexpr u32 BYTES = decltype(bytes)::VALUE;
-            const u32 offset = spot.skipped + plane + spot.piece / shared_by * BYTES;
+            const u32 offset = plane + spot.piece / shared_by * BYTES;
             visit(row + offset + spot.further / shared_by * BYTES, words, bytes);
         };
         const u32 scales = pieces * Base::CODE_BYTES;
@@ -308,12 +310,8 @@ struct Packed : Blocks<FORMAT> {
     }
 
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32 pieces) {
-        return fetch(row, Spot{piece}, pieces);
-    }
-
-    static LF_DEVICE Held fetch(const u8* row, Spot spot, u32 pieces) {
         Held held = {};
-        for_each_field(held, row, spot, pieces, [&](const u8* at, u32* words, auto bytes) {
+        for_each_field(held, row, {piece}, pieces, [&](const u8* at, u32* words, auto bytes) {
             if constexpr (decltype(bytes)::VALUE == 16) {
                 const Bytes16 got = load_once(reinterpret_cast<const Bytes16*>(at));
                 LF_UNROLL

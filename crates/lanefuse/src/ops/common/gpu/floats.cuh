@@ -8,9 +8,38 @@ namespace lf {
 
 enum class FloatType : u32 { F32, F16, BF16 };
 
+// Calls `work` with a value of the type, so that one kernel serves all three.
+template <class Work>
+LF_DEVICE void with_float_type(FloatType type, Work work) {
+    if (type == FloatType::F32) {
+        work(f32{});
+    } else if (type == FloatType::F16) {
+        work(f16{});
+    } else {
+        work(bf16{});
+    }
+}
+
 LF_DEVICE f32 widen(FloatType type, u32 bits) {
     if (type == FloatType::F16) return to_f32(f16{u16(bits)});
     return from_bits(type == FloatType::BF16 ? bits << 16 : bits);
+}
+
+// From a vector, and for f32 from a `second()` too.
+template <class Second>
+LF_DEVICE void widen_eight(FloatType type, const Bytes16& first, Second second, f32 (&values)[8]) {
+    if (type == FloatType::F32) {
+        const Bytes16 rest = second();
+        LF_UNROLL
+        for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? first : rest, at % 4);
+    } else if (u32(type) & u32(FloatType::F16)) {
+        // Two tests for equality could become a table of jumps, which is a trip to memory.
+        LF_UNROLL
+        for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(first, at);
+    } else {
+        LF_UNROLL
+        for (u32 at = 0; at < 8; ++at) values[at] = element<bf16>(first, at);
+    }
 }
 
 // Loading and widening are apart, so that loads can overlap. A row that is absent loads as zeros.
@@ -21,6 +50,12 @@ struct FloatRow {
     LF_DEVICE bool is_present() const { return start != nullptr; }
     LF_DEVICE u32 element_size() const { return type == FloatType::F32 ? 4 : 2; }
     LF_DEVICE u8* at(u32 column) const { return LF_IN_GLOBAL(start) + column * element_size(); }
+
+    // T is its type.
+    template <class T>
+    LF_DEVICE T* elements() const {
+        return reinterpret_cast<T*>(LF_IN_GLOBAL(start));
+    }
 
     LF_DEVICE u32 load_bits(u32 column) const {
         if (!is_present()) return 0;
@@ -49,18 +84,7 @@ struct FloatRow {
 
     template <bool IS_ALIGNED = true>
     LF_DEVICE void end_eight(u32 column, const Bytes16& begun, f32 (&values)[8]) const {
-        if (type == FloatType::F32) {
-            const Bytes16 rest = begin_eight<IS_ALIGNED>(column + 4);
-            LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) values[at] = element<f32>(at < 4 ? begun : rest, at % 4);
-        } else if (u32(type) & u32(FloatType::F16)) {
-            // Two tests for equality could become a table of jumps, which is a trip to memory.
-            LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) values[at] = element<f16>(begun, at);
-        } else {
-            LF_UNROLL
-            for (u32 at = 0; at < 8; ++at) values[at] = element<bf16>(begun, at);
-        }
+        widen_eight(type, begun, [&] { return begin_eight<IS_ALIGNED>(column + 4); }, values);
     }
 
     LF_DEVICE void store_eight(u32 column, const f32 (&values)[8]) const {

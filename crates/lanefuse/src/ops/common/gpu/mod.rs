@@ -3,6 +3,7 @@
 mod divisor;
 pub(crate) mod top_mass;
 pub(crate) mod top_sampled;
+pub(crate) mod top_short;
 
 pub(crate) use divisor::Divisor;
 
@@ -49,6 +50,7 @@ headers! {
     TOP_MANY = "top_many.cuh" [TOP_CHOSEN, TOP_MASS];
     TOP_MASS = "top_mass.cuh" [MASS, TOP_STREAM];
     TOP_SAMPLED = "top_sampled.cuh" [SELECT, SPAN];
+    TOP_SHORT = "top_short.cuh" [MASS, ORDER];
     TOP_STREAM = "top_stream.cuh" [RANK, SPAN];
     VECTORS = "vectors.cuh" [BASICS];
     WEIGHTS = "weights.cuh" [BLOCKS, FLOATS];

@@ -6,18 +6,6 @@
 
 namespace lf {
 
-// Calls `work` with a value of the type, so that one kernel serves all three.
-template <class Work>
-LF_DEVICE void with_float_type(FloatType type, Work work) {
-    if (type == FloatType::F32) {
-        work(f32{});
-    } else if (type == FloatType::F16) {
-        work(f16{});
-    } else {
-        work(bf16{});
-    }
-}
-
 // The columns from `start + begin` up to `start + end`: what there is of a pack at `start`.
 struct Extent {
     i64 start;

@@ -20,7 +20,16 @@ struct PerRow {
         return is_signed ? i64(i32(bits)) : i64(bits);
     }
 
-    // The same in a tensor of f32.
+    // The same in two steps, of which the second has no branch to keep other loads behind it.
+    LF_DEVICE const u32* place(u32 row) const { return values.start<const u32>(row); }
+
+    LF_DEVICE i64 integer_at(const u32* place, i64 absent) const {
+        const u32 low = size > 0 ? place[0] : 0, high = size == sizeof(i64) ? place[1] : 0;
+        const i64 narrow = is_signed ? i64(i32(low)) : i64(low);
+        return size == 0 ? absent : size == sizeof(i64) ? i64(u64(high) << 32 | low) : narrow;
+    }
+
+    // A row's value in a tensor of f32.
     LF_DEVICE f32 number(u32 row, f32 absent) const {
         return size == 0 ? absent : *values.start<const f32>(row);
     }

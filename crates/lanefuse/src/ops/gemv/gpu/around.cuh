@@ -44,24 +44,35 @@ LF_DEVICE void sort_slots(const Params& p) {
     }
 }
 
-// With experts, the first block sorts the slots. Each other block stages a row of x, in the form
-// whose FloatType is `form`, or else as bytes.
+// With experts, the first block sorts the slots. Each other block stages `parts` rows of x, in the
+// form that the products read.
 LF_DEVICE void prepare(const Params& p) {
     await_earlier_launches();
     const u32 block = p.first_block + block_index(), sorters = p.tiles != nullptr;
     if (block < sorters) return sort_slots(p);
-    const u32 row = block - sorters;
+    const u32 row =
+        (block - sorters) * p.parts.value + thread_index() * p.parts.value / PREPARE_THREADS;
+    if (row >= p.call.tokens * (p.call.x_is_per_slot ? p.call.slots_per_token : 1)) return;
     const FloatRow x = p.call.x.row(row);
     u8* to = p.staged + row * p.staged_step;
-    switch (FloatType(p.form)) {
-        case FloatType::F32:
-            return stage<PREPARE_THREADS, FloatForm<f32>>(p.call, x, 1, to);
-        case FloatType::F16:
-            return stage<PREPARE_THREADS, FloatForm<f16>>(p.call, x, 1, to);
-        case FloatType::BF16:
-            return stage<PREPARE_THREADS, FloatForm<bf16>>(p.call, x, 1, to);
-        default:
-            return stage<PREPARE_THREADS, ByteForm>(p.call, x, 1, to);
+    const auto stage_as = [&](auto form) {
+        stage<PREPARE_THREADS, decltype(form)>(p.call, x, 1, to, PREPARE_THREADS / p.parts);
+    };
+    switch (p.form) {
+        case Form::F32:
+            return stage_as(FloatForm<f32>{});
+        case Form::F16:
+            return stage_as(FloatForm<f16>{});
+        case Form::BF16:
+            return stage_as(FloatForm<bf16>{});
+        case Form::BYTES:
+            return stage_as(ByteForm{});
+        case Form::WOVEN_F16:
+            return stage_as(WovenForm<f16, 1>{});
+        case Form::WOVEN_BF16:
+            return stage_as(WovenForm<bf16, 1>{});
+        case Form::WOVEN_FOR_BLOCKS:
+            return stage_as(WovenForm<bf16, PIECE_WEIGHTS / GROUP>{});
     }
 }
 
@@ -69,17 +80,51 @@ LF_DEVICE u64 y_elements(const Call& call) {
     return u64(call.tokens) * (call.is_summed() ? 1 : call.slots_per_token) * call.rows;
 }
 
-// Makes y from unfinished sums, a thread an element.
+// Makes y from unfinished sums. A block takes a stretch of a row at a time.
 LF_DEVICE void finish(const Params& p) {
-    await_earlier_launches();
+    constexpr u32 COLUMNS = 4;
     const Call& call = p.call;
-    u64 place = u64(block_index()) * FINISH_THREADS + thread_index();
-    for (; place < y_elements(call); place += u64(block_count()) * FINISH_THREADS) {
-        const u32 row = place / call.rows, column = place - u64(row) * call.rows;
-        write_y(call, row, column, [&](u32 slot, u32) {
-            const f32* sums = LF_IN_GLOBAL(p.sums) + slot * p.sums_step + column;
-            return Sums{sums[0], call.has_gate() ? sums[call.rows] : 0};
+    const u32 block = p.first_block + block_index();
+    const u32 stretches = divide_up(call.rows, COLUMNS * FINISH_THREADS);
+    const u32 first = block % stretches * COLUMNS * FINISH_THREADS + thread_index();
+    const auto for_each_column = [&](auto visit) {
+        LF_UNROLL
+        for (u32 at = 0; at < COLUMNS; ++at)
+            visit(at, smaller(first + at * FINISH_THREADS, call.rows - 1));
+    };
+    const OutputRow row = OutputRow::at(call, block / stretches);
+    await_earlier_launches();
+    if (first >= call.rows) return;
+
+    f32 totals[COLUMNS] = {};
+    LF_NO_UNROLL
+    for (u32 slot = row.first_slot; slot < row.first_slot + call.terms(); ++slot) {
+        const Route route = call.route(slot);
+        if (route.expert == call.experts) continue;
+        Sums sums[COLUMNS] = {};
+        const f32* part = LF_IN_GLOBAL(p.sums) + slot * p.sums_step;
+        LF_NO_UNROLL
+        for (u32 parts = 0; parts < p.parts.value;
+             ++parts, part += call.has_gate() ? 2 * call.rows : call.rows) {
+            for_each_column([&](u32 at, u32 column) {
+                sums[at].up += part[column];
+                if (call.has_gate()) sums[at].gate += part[call.rows + column];
+            });
+        }
+        if (call.bias.rows.is_present() || call.gate_bias.rows.is_present()) {
+            for_each_column([&](u32 at, u32 column) {
+                sums[at].up += call.bias.row_of_matrix(route.expert).load(column);
+                sums[at].gate += call.gate_bias.row_of_matrix(route.expert).load(column);
+            });
+        }
+        call.finish.with_activation([&](auto activate) {
+            for_each_column([&](u32 at, u32) { totals[at] += route.share * activate(sums[at]); });
         });
+    }
+    LF_UNROLL
+    for (u32 at = 0; at < COLUMNS; ++at) {
+        if (const u32 column = first + at * FINISH_THREADS; column < call.rows)
+            row.y.store(column, mul_add(totals[at], call.finish.scale, row.residuals.load(column)));
     }
 }
 

@@ -13,12 +13,45 @@
 namespace lf::gemv {
 
 enum class Norm : u32 { NONE, RMS, LAYER };
+enum class Form : u32 { F32, F16, BF16, BYTES, WOVEN_F16, WOVEN_BF16, WOVEN_FOR_BLOCKS };
 enum class Routing : u32 { NONE, APART, SUMMED };
 
 // A slot's expert, or the number of experts for an id that names none; and its weight in a sum.
 struct Route {
     u32 expert;
     f32 share;
+};
+
+struct Sums {
+    f32 up;
+    f32 gate;
+};
+
+// The twin of the host's Finish.
+struct Finish {
+    u32 has_gate;
+    Gating gating;
+    u32 has_gelu;
+    GeluKind gelu_kind;
+    f32 scale;
+
+    // A slot's value, from sums that include its biases.
+    LF_DEVICE f32 activate(const Sums& sums) const {
+        if (has_gate) return gating.apply(sums.gate, sums.up);
+        return has_gelu ? gelu(gelu_kind, sums.up) : sums.up;
+    }
+
+    // Calls `work` with the same as a function. The usual kinds then need no choice for each value.
+    template <class Work>
+    LF_DEVICE void with_activation(Work work) const {
+        if (has_gate && gating.kind == GluKind::SWIGLU) {
+            work([](Sums sums) { return Gating{GluKind::SWIGLU}.apply(sums.gate, sums.up); });
+        } else if (has_gate || has_gelu) {
+            work([&](Sums sums) { return activate(sums); });
+        } else {
+            work([](Sums sums) { return sums.up; });
+        }
+    }
 };
 
 // The twin of the host's Call, which documents the fields.
@@ -36,10 +69,7 @@ struct Call {
     u32 is_frozen;
     Norm norm;
     f32 eps;
-    u32 has_gelu;
-    GeluKind gelu_kind;
-    Gating gating;
-    f32 scale;
+    Finish finish;
     u64 x_slot_step;
     Floats x;
     Floats norm_weight;
@@ -103,7 +133,7 @@ struct Params {
     u32 tile_slots;
     u32 first_block;
     Divisor parts;
-    u32 form;
+    Form form;
     Call call;
 
     LF_DEVICE Tile tile(u32 at) const {
@@ -121,19 +151,6 @@ struct Params {
         return staged + call.x_row(slot) * staged_step;
     }
 };
-
-struct Sums {
-    f32 up;
-    f32 gate;
-};
-
-// A slot's value, from its sums and the bits of its biases.
-LF_DEVICE f32 activate(const Call& call, const Sums& sums, u32 bias, u32 gate_bias) {
-    f32 value = sums.up + widen(call.bias.type, bias);
-    if (call.has_gate())
-        value = call.gating.apply(sums.gate + widen(call.gate_bias.type, gate_bias), value);
-    return call.has_gelu ? gelu(call.gelu_kind, value) : value;
-}
 
 // Where a row of y is, and what it is made of.
 struct OutputRow {
@@ -182,9 +199,11 @@ struct Output {
             if (term > 0) load_term(term);
             if (route.expert == call.experts) continue;
             const Sums sums = sums_of(row.first_slot + term, route.expert);
-            total += route.share * activate(call, sums, bias, gate_bias);
+            total += route.share *
+                     call.finish.activate({sums.up + widen(call.bias.type, bias),
+                                           sums.gate + widen(call.gate_bias.type, gate_bias)});
         }
-        return mul_add(total, call.scale, widen(call.residual.type, residual));
+        return mul_add(total, call.finish.scale, widen(call.residual.type, residual));
     }
 };
 

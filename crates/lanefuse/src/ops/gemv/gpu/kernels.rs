@@ -1,6 +1,7 @@
 //! The kernels' specialisations, and which one a problem takes.
 
 use super::Params;
+use super::resident::ResidentParams;
 use super::ring::{ROOM_BYTES, RingParams};
 use crate::backend::gpu::{Kernel, Source};
 use crate::layout::DType;
@@ -13,8 +14,10 @@ const SHARE_THREADS: u32 = 512;
 const SEVERAL_THREADS: u32 = 128;
 const NARROW_THREADS: u32 = 128;
 const WIDE_THREADS: u32 = 128;
+const WIDE_ROOM_BYTES: u32 = 128 * 66 * 8;
+const SPREAD_THREADS: u32 = 256;
 const PREPARE_THREADS: u32 = 512;
-pub(super) const FINISH_THREADS: u32 = 256;
+const FINISH_THREADS: u32 = 256;
 pub(super) const BASELINE_THREADS: u32 = 256;
 
 macro_rules! sources {
@@ -26,13 +29,16 @@ macro_rules! sources {
 sources! {
     AROUND = "around.cuh" [common::SCAN, STAGING];
     CALL = "call.cuh" [common::ACTIVATION, common::DIVISOR, common::PER_ROW, common::WEIGHTS];
+    NARROW_SOURCE = "narrow.cuh" [TENSOR];
     SEVERAL_SOURCE = "several.cuh" [STAGING];
     RESIDENT_SOURCE = "resident.cuh" [SHARE];
     RING_SOURCE = "ring.cuh" [SHARE];
     SHARE = "share.cuh" [STAGING];
     SINGLE_SOURCE = "single.cuh" [SHARE];
     STAGING = "staging.cuh" [CALL];
+    SPREAD_SOURCE = "spread.cuh" [CALL];
     TENSOR = "tensor.cuh" [CALL];
+    WIDE_SOURCE = "wide.cuh" [TENSOR];
 }
 
 /// A kernel for each format of blocks, raw and then packed, with `$form` as its form of x; and then one
@@ -82,7 +88,8 @@ pub(super) static SINGLE: [Kernel; 23] =
 pub(super) static RESIDENT: [Kernel; BLOCK_FORMATS] = {
     macro_rules! packed {
         ($($format:ident)*) => {[$(
-            kernel(&RESIDENT_SOURCE, "gemv::resident", SHARE_THREADS)
+            Kernel::new::<ResidentParams>(&RESIDENT_SOURCE, "gemv::resident", SHARE_THREADS)
+                .starting_early()
                 .arguments(concat!("Packed<", stringify!($format), ">"))
         ),*]};
     }
@@ -108,18 +115,26 @@ pub(super) static SEVERAL: [Kernel; 21] = family!(
 );
 
 pub(super) static NARROW: [Kernel; 20] = family!(
-    kernel(&TENSOR, "gemv::narrow", NARROW_THREADS).on_tensor_cores(),
-    [2, 3, 4],
+    kernel(&NARROW_SOURCE, "gemv::narrow", NARROW_THREADS)
+        .starting_early_when_full()
+        .on_tensor_cores(),
+    [2, 3, 3],
     "bf16",
     ["Plain<f16>, f16", "Plain<bf16>, bf16"]
 );
 
 pub(super) static WIDE: [Kernel; 20] = family!(
-    kernel(&TENSOR, "gemv::wide", WIDE_THREADS).on_tensor_cores(),
+    kernel(&WIDE_SOURCE, "gemv::wide", WIDE_THREADS)
+        .starting_early_when_full()
+        .on_tensor_cores()
+        .with_room(WIDE_ROOM_BYTES),
     [2, 2, 2],
     "bf16",
     ["Plain<f16>, f16", "Plain<bf16>, bf16"]
 );
+
+pub(super) static SPREAD: [Kernel; 3] =
+    kernel(&SPREAD_SOURCE, "gemv::spread", SPREAD_THREADS).blocks_per_unit(2).for_each_float();
 
 pub(super) static PREPARE: [Kernel; 1] = [kernel(&AROUND, "gemv::prepare", PREPARE_THREADS)];
 pub(super) static FINISH: [Kernel; 1] = [kernel(&AROUND, "gemv::finish", FINISH_THREADS)];
@@ -149,6 +164,9 @@ pub(super) fn member(family: &'static [Kernel], problem: &Problem) -> &'static K
 
 /// Leaves out the kernels for other formats.
 pub(in crate::ops::gemv) fn may_launch(problem: &Problem, kernel: &Kernel) -> bool {
+    if SPREAD.as_ptr_range().contains(&std::ptr::from_ref(kernel)) {
+        return kernel.dtype == Some(problem.storage.format().dtype());
+    }
     let families: [&[Kernel]; 6] = [&RESIDENT, &RING, &SINGLE, &SEVERAL, &NARROW, &WIDE];
     let family =
         families.into_iter().find(|it| it.as_ptr_range().contains(&std::ptr::from_ref(kernel)));

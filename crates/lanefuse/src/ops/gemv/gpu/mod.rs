@@ -7,13 +7,15 @@ mod kernels;
 mod resident;
 mod ring;
 mod single;
+mod spread;
 mod tiled;
 
 pub(super) use kernels::may_launch;
 pub(super) use resident::RESIDENT;
 pub(super) use ring::RING;
 pub(super) use single::{SINGLE, UNFUSED};
-pub(super) use tiled::{NARROW, SEVERAL, WIDE, WIDE_SLOTS, wide_tiles_per_unit};
+pub(super) use spread::SPREAD;
+pub(super) use tiled::{NARROW, NARROW_TILING, SEVERAL, WIDE, WIDE_TILING};
 
 use super::Problem;
 use super::call::Call;
@@ -25,7 +27,9 @@ use crate::ops::common::floats::Floats;
 use crate::ops::common::gpu::{Divisor, VECTOR_BYTES};
 use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
 
-/// As in the kernels.
+// As in the kernels.
+const FINISH_COLUMNS: usize = 1024;
+const WOVEN_COLUMNS: usize = 128;
 const GROUP_COLUMNS: usize = 8;
 
 static AROUND: [&[Kernel]; 3] = [&kernels::PREPARE, &kernels::FINISH, &kernels::BASELINE];
@@ -49,7 +53,8 @@ struct Params {
     tile_count: u32,
     tile_slots: u32,
     first_block: u32,
-    /// The blocks that share a row of y.
+    /// The blocks that share a row of y. For `spread` and `finish` it is the parts of each sum, and
+    /// for `prepare` the rows of x that a block takes.
     parts: Divisor,
     form: Form,
     call: Call,
@@ -93,9 +98,9 @@ impl Params {
 
     /// The same for the kernel that makes y from the sums.
     unsafe fn finish(&self, problem: &Problem, launcher: &Launcher<'_>) -> Result<()> {
-        let blocks = problem.y.len().div_ceil(kernels::FINISH_THREADS as usize);
+        let blocks = problem.y.row_count() * problem.rows.div_ceil(FINISH_COLUMNS);
         // SAFETY: the caller's promises are passed on.
-        unsafe { launcher.launch(&kernels::FINISH[0], blocks, self) }
+        unsafe { self.launch(launcher, &kernels::FINISH[0], blocks) }
     }
 }
 
@@ -107,6 +112,10 @@ enum Form {
     F16,
     BF16,
     Bytes,
+    /// In the order in which the lanes of `wide` hold their weights.
+    WovenF16,
+    WovenBF16,
+    WovenForBlocks,
 }
 
 impl Form {
@@ -122,6 +131,9 @@ impl Form {
         match self {
             Self::F32 => 4 * columns,
             Self::F16 | Self::BF16 => 2 * columns,
+            Self::WovenF16 | Self::WovenBF16 | Self::WovenForBlocks => {
+                2 * columns.next_multiple_of(WOVEN_COLUMNS)
+            }
             Self::Bytes => (columns / PIECE_WEIGHTS * 40).next_multiple_of(VECTOR_BYTES),
         }
     }

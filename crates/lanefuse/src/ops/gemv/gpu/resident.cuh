@@ -1,8 +1,8 @@
 // gemv for one row of y at a time, on one packed matrix of blocks: a dense decoder's step.
 //
-// Instructions bound `single` on such weights nearly as much as memory does. Here each wave keeps
-// one stretch of x in registers, and walks down the rows. That saves a quarter of the loop, and
-// half of what comes before and after it.
+// Such a launch lasts a few microseconds, and in each of those a block's waves get through only
+// some 500 instructions. So the host works out all that it can, and little comes before the first
+// load or after the last. Each wave keeps one stretch of x in registers, and walks down the rows.
 #pragma once
 
 #include "share.cuh"
@@ -12,176 +12,291 @@ namespace lf::gemv {
 // The pieces that a lane has of each row, and the pairs that it has in flight.
 constexpr u32 LANE_PIECES = 2, PAIRS_IN_FLIGHT = 2;
 
-// Stages x times the norm's weight, and returns the sum of this thread's squares. RMSNorm's factor
-// is the same for all of x, so it can wait for the products, and staging needs no barrier.
-LF_DEVICE f32 stage_unscaled(const Call& call, const FloatRow& x, u8* to) {
-    constexpr u32 AHEAD = 4;
-    const FloatRow weight = call.norm_weight.row_of_matrix(0);
-    const u32 groups = call.columns / GROUP;
-    const auto is_in_wave = [&](u32 group) { return group - lane_index() < groups; };
-    const auto column_of = [&](u32 group) { return smaller(group, groups - 1) * GROUP; };
-    Bytes16 of_x[AHEAD], of_weight = {};
-    const auto begin = [&](u32 group) {
-        if (weight.is_present()) of_weight = weight.begin_eight(column_of(group));
-        if (group / SHARE_THREADS % AHEAD > 0) return;
-        LF_UNROLL
-        for (u32 at = 0; at < AHEAD; ++at)
-            of_x[at] = x.begin_eight(column_of(group + at * SHARE_THREADS));
-    };
-    begin(thread_index() % SHARE_THREADS);
+// The host's structs document the fields.
+struct EvenRows {
+    u8* start;
+    u64 step;
+    FloatType type;
 
-    f32 squares = 0;
-    LF_NO_UNROLL
-    for (u32 group = thread_index(); is_in_wave(group); group += SHARE_THREADS) {
-        if (group >= SHARE_THREADS) begin(group);
-        f32 values[GROUP], factors[GROUP];
-        x.end_eight(column_of(group), of_x[0], values);
-        LF_UNROLL
-        for (u32 at = 1; at < AHEAD; ++at) of_x[at - 1] = of_x[at];
-        if (weight.is_present()) {
-            weight.end_eight(column_of(group), of_weight, factors);
-            LF_UNROLL
-            for (u32 at = 0; at < GROUP; ++at) {
-                if (group < groups) squares = mul_add(values[at], values[at], squares);
-                values[at] *= factors[at];
-            }
-        }
-        ByteForm::store(to, group, groups, values);
+    LF_DEVICE FloatRow row(u32 row) const { return {start + row * step, type}; }
+    LF_DEVICE FloatRow only_row() const { return {start, type}; }
+};
+
+struct ResidentParams {
+    const u8* halves[2];
+    u32 row_step;
+    u32 pieces;
+    u32 first_block;
+    Divisor parts;
+    u32 least_pairs;
+    u32 longer_parts;
+    Divisor stretches[2];
+    u32 prefetched_pairs;
+    EvenRows x;
+    EvenRows norm_weight;
+    EvenRows bias;
+    EvenRows gate_bias;
+    EvenRows residual;
+    EvenRows y;
+    u32 second_column;
+    u32 x_bytes;
+    f32 inverse_columns;
+    f32 eps;
+    Finish finish;
+};
+
+// A block's run of pairs.
+struct Run {
+    const ResidentParams& p;
+    const u32 y_row = (p.first_block + block_index()) / p.parts;
+    const u32 part = (p.first_block + block_index()) % p.parts;
+    const u32 first_pair = part * p.least_pairs + smaller(part, p.longer_parts);
+    const u32 pairs = p.least_pairs + (part < p.longer_parts);
+    const u32 outputs = p.finish.has_gate ? pairs : 2 * pairs;
+    const Divisor& stretches = p.stretches[WAVE / 64];
+
+    LF_DEVICE const u8* row(u32 pair, u32 half) const {
+        return LF_IN_GLOBAL(p.halves[half]) + u64(first_pair + pair) * p.row_step;
     }
-    return squares;
-}
 
-// A wave's walk. Those with the same stretch take the block's pairs in turn.
+    LF_DEVICE void prefetch_from(u32 pair) const {
+        if (pair >= pairs) return;
+        const u32 bytes = smaller(p.prefetched_pairs, pairs - pair) * p.row_step;
+        prefetch_vectors(row(pair, 0), bytes), prefetch_vectors(row(pair, 1), bytes);
+    }
+};
+
+// A wave's walk through a run. Those with the same stretch take turns.
 template <class Reader>
 struct Walk {
     using Item = typename Reader::Held[LANE_PIECES][2];
+    using Stretch = ByteForm::Codes[LANE_PIECES];
 
-    u32 pieces;
-    u32 stretch;
-    u32 piece;
-    u32 first;
-    u32 stride;
-    // The block's first.
-    const u8* rows[2];
+    const Run& run;
+    // Known to be the same in all lanes, it takes fewer registers.
+    const u32 wave = broadcast(wave_index(), 0);
+    const u32 turns = SHARE_WAVES / run.stretches, turn = wave / run.stretches;
+    const u32 stretch = wave - turn * run.stretches.value;
+    // Waves that are left over have no pair.
+    const u32 first = turn < turns ? turn : run.pairs;
+    const u8* next[2] = {settled(run.row(first, 0)), settled(run.row(first, 1))};
 
-    LF_DEVICE Walk(const Call& call, const Share& share) : pieces(share.pieces) {
-        // Known to be the same in all lanes, it takes fewer registers.
-        const u32 wave = broadcast(wave_index(), 0), turn = small_quotient(wave, share.stretches);
-        stretch = wave - turn * share.stretches;
-        piece = stretch * LANE_PIECES * WAVE + lane_index();
-        stride = small_quotient(SHARE_WAVES, share.stretches);
-        first = turn < stride ? turn : share.pairs;
-        rows[0] = call.row_of_pair(0, share.first_pair, 0);
-        rows[1] = call.row_of_pair(0, share.first_pair, 1);
+    LF_DEVICE u32 wanted_piece(u32 at) const {
+        return (stretch * LANE_PIECES + at) * WAVE + lane_index();
     }
 
-    LF_DEVICE bool has_piece(u32 at) const { return piece + at * WAVE < pieces; }
+    // Beyond a row's end, a lane repeats its last piece.
+    LF_DEVICE u32 piece(u32 at) const { return smaller(wanted_piece(at), run.p.pieces - 1); }
 
-    LF_DEVICE void fetch(const Call& call, const Share& share, u32 pair, Item& to) const {
-        const u32 skipped = pair * u32(call.weight.row_step);
+    // Starts to load the wave's next pair, which is this one, if the run has it.
+    LF_DEVICE void fetch(u32 pair, Item& to) {
+        if (pair >= run.pairs) return;
+        LF_UNROLL
+        for (u32 half = 0; half < 2; ++half) {
+            LF_UNROLL
+            for (u32 at = 0; at < LANE_PIECES; ++at)
+                to[at][half] = Reader::fetch(LF_IN_GLOBAL(next[half]), piece(at), run.p.pieces);
+            next[half] += turns * run.p.row_step;
+        }
+    }
+
+    // Takes the items, which are the wave's first, and all after them.
+    LF_DEVICE void multiply(Item (&items)[PAIRS_IN_FLIGHT], const u8* staged, ItemSums* item_sums) {
+        Stretch x;
         LF_UNROLL
         for (u32 at = 0; at < LANE_PIECES; ++at) {
-            if (pair >= share.pairs || !has_piece(at)) continue;
+            x[at] = ByteForm::load<Reader>(staged, piece(at), run.p.pieces);
+            if (piece(at) != wanted_piece(at)) x[at].summary = {};
+        }
+        LF_NO_UNROLL
+        for (u32 pair = first; pair < run.pairs; pair += PAIRS_IN_FLIGHT * turns) {
+            f32 sums[2 * PAIRS_IN_FLIGHT] = {};
             LF_UNROLL
-            for (u32 half = 0; half < 2; ++half)
-                to[at][half] =
-                    Reader::fetch(LF_IN_GLOBAL(rows[half]), {piece, at * WAVE, skipped}, pieces);
+            for (u32 item = 0; item < PAIRS_IN_FLIGHT; ++item) {
+                if (pair + item * turns >= run.pairs) break;
+                LF_UNROLL
+                for (u32 at = 0; at < 2 * LANE_PIECES; ++at) {
+                    // WAVE pieces are whole blocks, so a lane always has the same place in them.
+                    const auto weights = Reader::decode(items[item][at / 2][at % 2], lane_index());
+                    f32& sum = sums[2 * item + at % 2];
+                    sum = ByteForm::add_product<Reader>(weights, x[at / 2], sum);
+                }
+                fetch(pair + (PAIRS_IN_FLIGHT + item) * turns, items[item]);
+            }
+            const f32 total = wave_sum_of_each(sums);
+            const u32 own = pair + lane_index() / 2 * turns;
+            if (lane_index() < 2 * PAIRS_IN_FLIGHT && own < run.pairs)
+                item_sums[stretch * run.pairs + own][lane_index() % 2] = total;
         }
     }
 };
 
-// An `Output` without experts, in a fifth of the code: all of it is cold when its turn comes.
-struct PlainOutput {
-    u32 column;
-    u32 bias = 0;
-    u32 gate_bias = 0;
-    u32 residual = 0;
+// Stages x times the norm's weight. RMSNorm's factor is the same for all of x, so it can wait for
+// the products, and staging needs no barrier.
+struct UnscaledStaging {
+    static constexpr u32 ROUNDS_AHEAD = 4;
 
-    LF_DEVICE PlainOutput(const Call& call, const Share& share, u32 output)
-        : column(share.column_of(call, output)) {
-        if (column >= call.rows) return;
-        bias = call.bias.row_of_matrix(0).load_bits(column);
-        gate_bias = call.gate_bias.row_of_matrix(0).load_bits(column);
-        residual = call.residual.row_of_matrix(share.y_row).load_bits(column);
+    const FloatRow x;
+    const FloatRow weight;
+    const u32 groups;
+    Bytes16 of_x[ROUNDS_AHEAD];
+    Bytes16 of_weight[2];
+
+    LF_DEVICE UnscaledStaging(const Run& run)
+        : x{settled(run.p.x.row(run.y_row).start), run.p.x.type},
+          weight(run.p.norm_weight.only_row()),
+          groups(run.p.pieces * (PIECE_WEIGHTS / GROUP)) {}
+
+    LF_DEVICE u32 column_of(u32 group) const { return smaller(group, groups - 1) * GROUP; }
+
+    LF_DEVICE void load(u32 round) {
+        const u32 group = round * SHARE_THREADS + thread_index();
+        if (round % ROUNDS_AHEAD == 0) {
+            of_x[0] = x.begin_eight(column_of(group));
+            if (groups > SHARE_THREADS) {
+                LF_UNROLL
+                for (u32 at = 1; at < ROUNDS_AHEAD; ++at)
+                    of_x[at] = x.begin_eight(column_of(group + at * SHARE_THREADS));
+            }
+        }
+        if (!weight.is_present()) return;
+        of_weight[0] = weight.begin_eight(column_of(group));
+        if (weight.type == FloatType::F32) of_weight[1] = weight.begin_eight(column_of(group) + 4);
     }
 
-    LF_DEVICE void write(const Call& call, u32 y_row, const Sums& sums) const {
-        const f32 value = activate(call, sums, bias, gate_bias);
-        call.y.row_of_matrix(y_row).store(
-            column, mul_add(value, call.scale, widen(call.residual.type, residual)));
+    // The first round must be loaded. It returns the sum of this thread's squares.
+    LF_DEVICE f32 store(u32 wave, u8* to) {
+        const auto is_in_wave = [&](u32 round) {
+            return round * SHARE_THREADS + wave * WAVE < groups;
+        };
+        f32 squares = 0;
+        LF_NO_UNROLL
+        for (u32 round = 0; is_in_wave(round);) {
+            const u32 group = round * SHARE_THREADS + thread_index();
+            f32 values[GROUP], factors[GROUP];
+            x.end_eight(column_of(group), of_x[0], values);
+            if (weight.is_present()) {
+                widen_eight(weight.type, of_weight[0], [&] { return of_weight[1]; }, factors);
+                f32 own = 0;
+                LF_UNROLL
+                for (u32 at = 0; at < GROUP; ++at) {
+                    own = mul_add(values[at], values[at], own);
+                    values[at] *= factors[at];
+                }
+                squares += group < groups ? own : 0;
+            }
+            ByteForm::store(to, group, groups, values);
+            if (!is_in_wave(++round)) break;
+            LF_UNROLL
+            for (u32 at = 1; at < ROUNDS_AHEAD; ++at) of_x[at - 1] = of_x[at];
+            load(round);
+        }
+        return squares;
     }
 };
 
+// An element of y, with all but its sums at hand.
+struct PlainOutput {
+    FloatRow y;
+    Sums biases;
+    f32 residual;
+
+    LF_DEVICE void write(const Finish& finish, const Sums& sums, f32 factor) const {
+        const f32 value = finish.activate(
+            {mul_add(sums.up, factor, biases.up), mul_add(sums.gate, factor, biases.gate)});
+        y.store(0, mul_add(value, finish.scale, residual));
+    }
+};
+
+// The same on its way, so that nothing waits for its loads.
+struct PendingOutput {
+    u32 column;
+    u32 bias;
+    u32 gate_bias;
+    u32 residual;
+
+    LF_DEVICE void load(const Run& run, u32 output) {
+        const ResidentParams& p = run.p;
+        column =
+            run.first_pair + (output < run.pairs ? output : output - run.pairs + p.second_column);
+        bias = p.bias.only_row().load_bits(column);
+        gate_bias = p.gate_bias.only_row().load_bits(column);
+        residual = p.residual.row(run.y_row).load_bits(column);
+    }
+
+    LF_DEVICE PlainOutput arrived(const Run& run) const {
+        const ResidentParams& p = run.p;
+        return {{settled(p.y.row(run.y_row).at(column)), p.y.type},
+                {widen(p.bias.type, bias), widen(p.gate_bias.type, gate_bias)},
+                widen(p.residual.type, residual)};
+    }
+};
+
+LF_DEVICE Sums add_up(const Run& run, const ItemSums* item_sums, u32 output) {
+    constexpr u32 LOADS = 4;
+    const u32 half = output >= run.pairs;
+    const ItemSums* item = item_sums + (output - half * run.pairs);
+    Sums sums = {};
+    LF_NO_UNROLL
+    for (u32 first = 0; first < run.stretches.value; first += LOADS) {
+        LF_UNROLL
+        for (u32 at = 0; at < LOADS; ++at, item += run.pairs) {
+            if (first + at < run.stretches.value) sums.up += (*item)[half], sums.gate += (*item)[1];
+        }
+    }
+    return sums;
+}
+
 template <class Reader>
-LF_DEVICE void resident(const Params& p) {
+LF_DEVICE void resident(const ResidentParams& p) {
     LF_SHARED Bytes16 shared[SHARED_BYTES / sizeof(Bytes16)];
     LF_SHARED f32 squares_of_wave[SHARE_WAVES];
     u8* staged = reinterpret_cast<u8*>(shared);
-    const auto item_sums = reinterpret_cast<ItemSums*>(staged + p.staged_step);
-    const Call& call = p.call;
-    const Share share(p, PIECE_WEIGHTS, LANE_PIECES * WAVE);
-    const bool has_norm = call.norm != Norm::NONE;
+    const auto item_sums = reinterpret_cast<ItemSums*>(staged + p.x_bytes);
+    const Run run = {p};
+    Walk<Reader> walk = {run};
+    UnscaledStaging staging(run);
+    const bool has_norm = staging.weight.is_present();
     // Behind the matrix, the norm's weight would arrive microseconds later.
-    if (has_norm && thread_index() == 0) {
-        const FloatRow weight = call.norm_weight.row_of_matrix(0);
-        prefetch_span(weight.start, call.columns * weight.element_size());
-    }
-    const Walk<Reader> walk(call, share);
-    typename Walk<Reader>::Item items[PAIRS_IN_FLIGHT] = {};
+    if (has_norm && thread_index() == 0)
+        prefetch_vectors(staging.weight.start,
+                         p.pieces * PIECE_WEIGHTS * staging.weight.element_size());
+    typename Walk<Reader>::Item items[PAIRS_IN_FLIGHT];
     LF_UNROLL
     for (u32 at = 0; at < PAIRS_IN_FLIGHT; ++at)
-        walk.fetch(call, share, walk.first + at * walk.stride, items[at]);
+        walk.fetch(walk.first + at * walk.turns, items[at]);
     await_earlier_launches();
 
-    const f32 squares = stage_unscaled(call, call.x.row_of_matrix(share.y_row), staged);
+    // Memory answers in order, so x would wait for whatever was asked for before it. What is asked
+    // for now keeps memory busy while x is staged.
+    staging.load(0);
+    if (thread_index() == SHARE_THREADS - 1) run.prefetch_from(PAIRS_IN_FLIGHT * walk.turns);
+    // The last waves have the fewest pairs, so they take y.
+    u32 output = SHARE_THREADS - 1 - thread_index();
+    PendingOutput pending;
+    if (output < run.outputs) pending.load(run, output);
+    const f32 squares = staging.store(walk.wave, staged);
     if (has_norm) {
         const f32 total = wave_sum(squares);
-        if (lane_index() == 0) squares_of_wave[wave_index()] = total;
+        if (lane_index() == 0) squares_of_wave[walk.wave] = total;
     }
-    PlainOutput pending(call, share, share.own_output());
-    block_sync();
-    ByteForm::Codes x[LANE_PIECES] = {};
-    LF_UNROLL
-    for (u32 at = 0; at < LANE_PIECES; ++at) {
-        if (walk.has_piece(at))
-            x[at] = ByteForm::load<Reader>(staged, walk.piece + at * WAVE, walk.pieces);
-    }
-
-    ItemSums* of_stretch = item_sums + walk.stretch * share.pairs;
-    LF_NO_UNROLL
-    for (u32 pair = walk.first; pair < share.pairs;) {
-        LF_UNROLL
-        for (auto& item : items) {
-            if (pair >= share.pairs) break;
-            f32 sums[2] = {};
-            LF_UNROLL
-            for (u32 at = 0; at < 2 * LANE_PIECES; ++at) {
-                // WAVE pieces are whole blocks, so a lane always has the same place in them.
-                const auto weights = Reader::decode(item[at / 2][at % 2], lane_index());
-                sums[at % 2] = ByteForm::add_product<Reader>(weights, x[at / 2], sums[at % 2]);
-            }
-            walk.fetch(call, share, pair + PAIRS_IN_FLIGHT * walk.stride, item);
-            const f32 total = sum_of_two(sums[0], sums[1]);
-            if (lane_index() < 2) of_stretch[pair][lane_index()] = total;
-            pair += walk.stride;
-        }
-    }
-    // Codes of eight bits leave no registers to hold it through the walk.
-    if constexpr (Reader::CODE_BYTES == PIECE_WEIGHTS)
-        pending = PlainOutput(call, share, share.own_output());
     block_sync();
 
+    walk.multiply(items, staged, item_sums);
     f32 factor = 1;
-    if (has_norm) {
+    PlainOutput ready;
+    if (has_norm && (SHARE_WAVES - 1 - walk.wave) * WAVE < run.outputs) {
         const f32 total = wave_sum<SHARE_WAVES>(squares_of_wave[lane_index() % SHARE_WAVES]);
-        factor = fast_rsqrt(mul_add(total, fast_reciprocal(call.columns), call.eps));
+        factor = fast_rsqrt(mul_add(total, p.inverse_columns, p.eps));
     }
+    if (output < run.outputs) ready = pending.arrived(run);
+    block_sync();
     LF_NO_UNROLL
-    for (u32 output = share.own_output(); pending.column < call.rows;) {
-        const Sums sums = share.add_up(item_sums, output);
-        pending.write(call, share.y_row, {sums.up * factor, sums.gate * factor});
-        output += SHARE_THREADS;
-        pending = PlainOutput(call, share, output);
+    while (output < run.outputs) {
+        ready.write(p.finish, add_up(run, item_sums, output), factor);
+        if ((output += SHARE_THREADS) >= run.outputs) return;
+        pending.load(run, output);
+        ready = pending.arrived(run);
     }
 }
 

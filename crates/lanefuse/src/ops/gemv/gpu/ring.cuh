@@ -172,7 +172,7 @@ LF_DEVICE void ring(const RingParams& p) {
     }
     ring.for_each_first([&](u32 index) { ring.fetch(index, index); });
     if (!call.has_ids() && call.is_frozen) {
-        prefetch_vectors(call, column);
+        prefetch_parameters(call, column);
         await_earlier_launches();
     }
 

@@ -96,7 +96,10 @@ impl Geometry {
 fn accepts(problem: &Problem) -> Result<(), &'static str> {
     accepts_single(problem, problem.is_summed)?;
     let geometry = Geometry::new(problem);
-    if !geometry.row_bytes.is_multiple_of(VECTOR_BYTES) {
+    // Timed alone it may win, so tuning would choose it. Amid a decoder's ops its blocks crowd.
+    if problem.tokens == 1 {
+        Err("more than one token")
+    } else if !geometry.row_bytes.is_multiple_of(VECTOR_BYTES) {
         Err("rows of a multiple of 16 bytes")
     } else if geometry.places(geometry.x_bytes + MOST_SUM_BYTES) < LEAST_PLACES {
         Err("six rows of weights and a token's x to fit shared memory")

@@ -8,25 +8,6 @@ namespace lf::gemv {
 
 constexpr u32 SEVERAL_THREADS = 128, SEVERAL_SLOTS = 8, SEVERAL_ROWS = 4;
 
-// Adds up 32 values across the wave. Each exchange halves those that a lane keeps, until lane i has
-// the total of value i % 32.
-template <u32 COUNT = 32>
-LF_DEVICE f32 wave_sum_of_each(f32 (&values)[32]) {
-    if constexpr (COUNT == 1) {
-        if constexpr (WAVE == 64) return values[0] + shuffle_xor<WAVE / 2>(values[0]);
-        return values[0];
-    } else {
-        const bool is_upper = lane_index() & COUNT / 2;
-        LF_UNROLL
-        for (u32 at = 0; at < COUNT / 2; ++at) {
-            const f32 lower = values[at], upper = values[at + COUNT / 2];
-            values[at] =
-                (is_upper ? upper : lower) + shuffle_xor<COUNT / 2>(is_upper ? lower : upper);
-        }
-        return wave_sum_of_each<COUNT / 2>(values);
-    }
-}
-
 template <class Reader, class Form>
 LF_DEVICE void several(const Params& p) {
     // A wave of 64 leaves the block with half as many, so that each takes two turns.
@@ -73,7 +54,8 @@ LF_DEVICE void several(const Params& p) {
                 LF_UNROLL
                 for (u32 row = 0; row < SEVERAL_ROWS; ++row) {
                     f32& sum = sums[place * SEVERAL_ROWS + row];
-                    sum = Form::template add_product<Reader>(weights[row], x, sum);
+                    sum = Form::template add_product<Reader, /*IS_REUSED=*/true>(weights[row], x,
+                                                                                 sum);
                 }
             }
         }

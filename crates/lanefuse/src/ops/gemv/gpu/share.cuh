@@ -109,7 +109,7 @@ struct Share {
 };
 
 // Biases and a norm's weights are too small to stay cached from token to token.
-LF_DEVICE void prefetch_vectors(const Call& call, u32 column) {
+LF_DEVICE void prefetch_parameters(const Call& call, u32 column) {
     const auto ask = [](const Floats& tensor, u32 column, u32 len) {
         const FloatRow row = tensor.row_of_matrix(0);
         if (row.is_present() && column < len) prefetch(row.at(column));

@@ -150,7 +150,7 @@ LF_DEVICE void single(const Params& p) {
         if (cursor.item < end) cursor.fetch(item);
     }
     if (!call.has_ids() && call.is_frozen) {
-        prefetch_vectors(call, column);
+        prefetch_parameters(call, column);
         await_earlier_launches();
     }
 

@@ -3,7 +3,7 @@
 use super::kernels::{self, member};
 use super::{AROUND, Form, Params, accepts_blocks, accepts_columns, baseline, is_aligned};
 use crate::backend::DeviceInfo;
-use crate::backend::gpu::{Kernel, Launcher};
+use crate::backend::gpu::Launcher;
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::layout::{DType, Layout, Rows};
@@ -58,14 +58,14 @@ pub(super) fn parts_of_row(pairs: usize, most: usize, rows: usize, device: &Devi
 }
 
 /// How a block of `single` divides its shared memory, where an element of y has so many slots.
-struct Room {
-    x_bytes: usize,
+pub(super) struct Room {
+    pub(super) x_bytes: usize,
     /// The most that the rest has room for the sums of.
-    pairs: usize,
+    pub(super) pairs: usize,
 }
 
 impl Room {
-    fn new(problem: &Problem, terms: usize) -> Self {
+    pub(super) fn new(problem: &Problem, terms: usize) -> Self {
         // No kernel's stretches are shorter.
         let depth = if problem.storage.format().has_blocks() { 1 } else { 4 };
         let (x_bytes, stretch) =
@@ -91,9 +91,8 @@ pub(super) fn accepts_single(problem: &Problem, is_summed: bool) -> Result<(), &
 
 /// # Safety
 ///
-/// `params` must be valid for the problem and the family, but for the fields that share out the work.
-pub(super) unsafe fn launch_shares(
-    family: &'static [Kernel],
+/// `params` must be valid for the problem, but for the fields that share out the work.
+unsafe fn launch_shares(
     problem: &Problem,
     params: Params,
     device: &DeviceInfo,
@@ -105,7 +104,7 @@ pub(super) unsafe fn launch_shares(
     let parts = parts_of_row(pairs, room.pairs, runs, device);
     let params = Params { parts: Divisor::new(parts), staged_step: room.x_bytes, ..params };
     // SAFETY: the caller vouches for the rest, and no block has more items than it has room for.
-    unsafe { params.launch(launcher, member(family, problem), runs * parts) }
+    unsafe { params.launch(launcher, member(&kernels::SINGLE, problem), runs * parts) }
 }
 
 pub(super) unsafe fn single(
@@ -119,7 +118,7 @@ pub(super) unsafe fn single(
         if !is_aligned(&call) {
             return baseline(problem, operands, launcher);
         }
-        launch_shares(&kernels::SINGLE, problem, Params::new(call), operands.device, launcher)
+        launch_shares(problem, Params::new(call), operands.device, launcher)
     }
 }
 
@@ -161,7 +160,7 @@ unsafe fn unfused(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
                 call: bare,
                 ..whole
             };
-            launch_shares(&kernels::SINGLE, problem, params, operands.device, launcher)?;
+            launch_shares(problem, params, operands.device, launcher)?;
         }
         whole.finish(problem, launcher)
     }

@@ -41,12 +41,26 @@ struct FloatForm {
         return x;
     }
 
-    template <class Reader, class Values>
+    template <class Reader, bool IS_REUSED = false, class Values>
     static LF_DEVICE f32 add_product(const Values& weights, const Values& x, f32 sum) {
         LF_UNROLL
         for (u32 at = 0; at < Reader::WEIGHTS; ++at)
             sum = mul_add(weights.values[at], x.values[at], sum);
         return sum;
+    }
+};
+
+// For `wide`, where four lanes share a row of weights, and each holds RUN adjacent vectors of it.
+// A vector here has one word for each of those lanes. Zeros pad a row to a multiple of 128 columns.
+template <class T, u32 RUN>
+struct WovenForm {
+    static LF_DEVICE void store(u8* to, u32 group, u32 groups, const f32 (&values)[GROUP]) {
+        if (group >= round_up(groups, 128 / GROUP)) return;
+        const Bytes16 vector = group < groups ? vector_from<T>(values) : Bytes16{};
+        Bytes16* four =
+            reinterpret_cast<Bytes16*>(to) + group / (4 * RUN) * (4 * RUN) + group % RUN * 4;
+        LF_UNROLL
+        for (u32 at = 0; at < 4; ++at) four[at].words[group / RUN % 4] = vector.words[at];
     }
 };
 
@@ -98,13 +112,18 @@ struct ByteForm {
                 reinterpret_cast<const Summary*>(vectors + 2 * pieces)[piece]};
     }
 
-    template <class Reader>
+    // Weights that are reused pay for being unpacked.
+    template <class Reader, bool IS_REUSED = false>
     static LF_DEVICE f32 add_product(const BlockPiece& weights, const Codes& x, f32 sum) {
         i32 dots[2] = {};
-        LF_UNROLL
-        for (u32 word = 0; word < 8; ++word) {
-            i32& dot = dots[Reader::HAS_TWO_SCALES ? word / 4 : 0];
-            dot = dot_bytes(weights.codes[word], x.halves[word / 4].words[word % 4], dot);
+        if constexpr (Reader::HAS_PLAIN_NIBBLES && !IS_REUSED) {
+            dots[0] = dot_nibbles(weights.nibbles, x.halves[0], x.halves[1]);
+        } else {
+            LF_UNROLL
+            for (u32 word = 0; word < 8; ++word) {
+                i32& dot = dots[Reader::HAS_TWO_SCALES ? word / 4 : 0];
+                dot = dot_bytes(weights.codes[word], x.halves[word / 4].words[word % 4], dot);
+            }
         }
         f32 product = weights.scales[0] * dots[0];
         if constexpr (Reader::HAS_TWO_SCALES)
@@ -113,6 +132,24 @@ struct ByteForm {
         return mul_add(product, x.summary.scale, sum);
     }
 };
+
+// Adds up each of N values across the wave. Each exchange halves those that a lane keeps, until
+// lane i has the total of value i % N.
+template <u32 N, u32 COUNT = N>
+LF_DEVICE f32 wave_sum_of_each(f32 (&values)[N]) {
+    if constexpr (COUNT == 1) {
+        return sum_across<N, WAVE>(values[0]);
+    } else {
+        const bool is_upper = lane_index() & COUNT / 2;
+        LF_UNROLL
+        for (u32 at = 0; at < COUNT / 2; ++at) {
+            const f32 lower = values[at], upper = values[at + COUNT / 2];
+            values[at] =
+                (is_upper ? upper : lower) + shuffle_xor<COUNT / 2>(is_upper ? lower : upper);
+        }
+        return wave_sum_of_each<N, COUNT / 2>(values);
+    }
+}
 
 // It has one barrier, so two sums in a row need two `of_wave`.
 template <u32 THREADS>
@@ -124,13 +161,14 @@ LF_DEVICE f32 block_total(f32 own, f32 (&of_wave)[THREADS / WAVE]) {
     return wave_sum<WAVES>(of_wave[lane_index() % WAVES]);
 }
 
-// Stages the rows of some slots of a token as one, with the whole block. With a norm, there is only
-// one. The norm's tensors are aligned, and x need not be.
+// Stages the rows of some slots of a token as one, with a team of whole waves. With a norm, there
+// is only one, and the team is the block. The norm's tensors are aligned, and x need not be.
 //
 // Every later step waits for this one, so loads leave before they are needed. But most registers
 // hold weights meanwhile.
 template <u32 THREADS, class Form>
-LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
+LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to, u32 team = THREADS) {
+    const u32 member = thread_index() & (team - 1);
     LF_SHARED f32 of_wave[2][THREADS / WAVE];
     const FloatRow weight = call.norm_weight.row_of_matrix(0),
                    bias = call.norm_bias.row_of_matrix(0);
@@ -145,8 +183,8 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     const auto begin = [&](const FloatRow& vector, u32 group) {
         return vector.is_present() ? vector.begin_eight(column_of(group)) : Bytes16{};
     };
-    Bytes16 of_x = begin_x(thread_index()), of_weight = begin(weight, thread_index()),
-            of_bias = begin(bias, thread_index());
+    Bytes16 of_x = begin_x(member), of_weight = begin(weight, member),
+            of_bias = begin(bias, member);
 
     // The mean, and then the mean square about it. Values count from the first, so that a mean
     // which dwarfs their spread costs no precision.
@@ -172,7 +210,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
     const f32 factor = fast_rsqrt(variance + call.eps);
 
     LF_NO_UNROLL
-    for (u32 group = thread_index(); group - lane_index() < groups; group += THREADS) {
+    for (u32 group = member; group - lane_index() < groups; group += team) {
         f32 terms[GROUP];
         x_from(group).template end_eight<false>(0, of_x, values);
         if (weight.is_present()) {
@@ -186,7 +224,7 @@ LF_DEVICE void stage(const Call& call, FloatRow x, u32 rows, u8* to) {
             LF_UNROLL
             for (u32 at = 0; at < GROUP; ++at) values[at] += terms[at];
         }
-        if (const u32 next = group + THREADS; next - lane_index() < groups) {
+        if (const u32 next = group + team; next - lane_index() < groups) {
             of_x = begin_x(next), of_weight = begin(weight, next), of_bias = begin(bias, next);
         }
         Form::store(to, group, groups, values);

@@ -6,12 +6,13 @@ use crate::backend::DeviceInfo;
 use crate::backend::gpu::{Kernel, Launcher};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
+use crate::ops::common::gpu::Divisor;
+use crate::ops::common::weights::WeightFormat;
 use crate::ops::gemv::call::{Call, Workspace};
 use crate::ops::gemv::{Norm, Problem};
 use crate::tensor::ScratchSize;
 
 // As in the kernels.
-pub(in crate::ops::gemv) const WIDE_SLOTS: usize = 64;
 const MAX_SORTED_EXPERTS: usize = 4096;
 /// Their sums are rounded towards zero, which in a longer row adds up to more than is allowed.
 const MOST_ON_TENSOR_CORES: usize = 1 << 16;
@@ -29,41 +30,77 @@ macro_rules! tiled {
 }
 
 pub(in crate::ops::gemv) const SEVERAL: Variant<Problem> =
-    tiled!("several", "Tiles of 8 tokens, by dot products", BY_EIGHT);
+    tiled!("several", "Tiles of 8 tokens, by dot products", SEVERAL_TILING);
 pub(in crate::ops::gemv) const NARROW: Variant<Problem> =
-    tiled!("narrow", "Tiles of 16 tokens on tensor cores, with the columns split", BY_SIXTEEN);
+    tiled!("narrow", "Tiles of 16 tokens on tensor cores, with the columns split", NARROW_TILING);
 pub(in crate::ops::gemv) const WIDE: Variant<Problem> =
-    tiled!("wide", "Tiles of 64 tokens on tensor cores", BY_SIXTY_FOUR);
+    tiled!("wide", "Tiles of 128 tokens on tensor cores", WIDE_TILING);
 
-const BY_EIGHT: Tiling =
-    Tiling { family: &kernels::SEVERAL, slots: 8, pairs: 8, is_on_tensor_cores: false };
-const BY_SIXTEEN: Tiling =
-    Tiling { family: &kernels::NARROW, slots: 16, pairs: 16, is_on_tensor_cores: true };
-const BY_SIXTY_FOUR: Tiling =
-    Tiling { family: &kernels::WIDE, slots: WIDE_SLOTS, pairs: 64, is_on_tensor_cores: true };
+const SEVERAL_TILING: Tiling = Tiling {
+    family: &kernels::SEVERAL,
+    slots: 8,
+    pairs: 8,
+    forms: [Form::Bytes, Form::F32, Form::F32],
+    is_on_tensor_cores: false,
+};
+pub(in crate::ops::gemv) const NARROW_TILING: Tiling = Tiling {
+    family: &kernels::NARROW,
+    slots: 16,
+    pairs: 16,
+    forms: [Form::BF16, Form::F16, Form::BF16],
+    is_on_tensor_cores: true,
+};
+pub(in crate::ops::gemv) const WIDE_TILING: Tiling = Tiling {
+    family: &kernels::WIDE,
+    slots: 128,
+    pairs: 64,
+    forms: [Form::WovenForBlocks, Form::WovenF16, Form::WovenBF16],
+    is_on_tensor_cores: true,
+};
 
-/// The blocks of `wide` for each multiprocessor, if the slots are spread evenly.
-pub(in crate::ops::gemv) fn wide_tiles_per_unit(problem: &Problem, device: &DeviceInfo) -> f64 {
-    let tiles =
-        problem.used_experts() as f64 * (problem.slots_per_expert() / WIDE_SLOTS as f64).ceil();
-    tiles * problem.sums_per_slot() as f64 / (2 * BY_SIXTY_FOUR.pairs * device.units) as f64
+/// By a block of `prepare`, whose 512 threads take 8 columns at a time. Each row has whole waves.
+fn rows_staged_at_once(problem: &Problem) -> usize {
+    if problem.norm == Norm::None {
+        4096 / problem.columns.next_power_of_two().clamp(512, 4096)
+    } else {
+        1
+    }
 }
 
 /// A family of kernels whose blocks each take a tile of slots and a run of pairs.
-struct Tiling {
+pub(in crate::ops::gemv) struct Tiling {
     family: &'static [Kernel],
     slots: usize,
     pairs: usize,
+    /// What they read x as: with blocks, with weights of f16, and with other floats.
+    forms: [Form; 3],
     is_on_tensor_cores: bool,
 }
 
 impl Tiling {
+    /// For each multiprocessor, if the slots are spread evenly.
+    pub(in crate::ops::gemv) fn blocks_per_unit(
+        &self,
+        problem: &Problem,
+        device: &DeviceInfo,
+    ) -> f64 {
+        let tiles =
+            problem.used_experts() as f64 * (problem.slots_per_expert() / self.slots as f64).ceil();
+        tiles * problem.sums_per_slot() as f64 / (2 * self.pairs * device.units) as f64
+    }
+
+    /// The slots in a tile, times the share of the GPU that the blocks fill.
+    pub(in crate::ops::gemv) fn gain(&self, problem: &Problem, device: &DeviceInfo) -> f64 {
+        self.blocks_per_unit(problem, device).min(1.0)
+            * problem.slots_per_expert().min(self.slots as f64)
+    }
+
     fn form(&self, problem: &Problem) -> Form {
-        match (self.is_on_tensor_cores, problem.storage.format().has_blocks()) {
-            (true, true) => Form::BF16,
-            (true, false) => Form::of(problem.x_type),
-            (false, true) => Form::Bytes,
-            (false, false) => Form::F32,
+        let [for_blocks, for_f16, for_others] = self.forms;
+        match problem.storage.format() {
+            format if format.has_blocks() => for_blocks,
+            WeightFormat::F16 => for_f16,
+            _ => for_others,
         }
     }
 
@@ -121,13 +158,19 @@ impl Tiling {
             form,
             ..Params::new(call)
         };
-        let preparing = usize::from(problem.has_ids) + as_it_is.map_or(problem.x_rows(), |_| 0);
+        let rows_at_once = rows_staged_at_once(problem);
+        let preparing = usize::from(problem.has_ids)
+            + as_it_is.map_or(problem.x_rows().div_ceil(rows_at_once), |_| 0);
         // SAFETY: the operands were validated, and the workspace has room for all that is put there.
         unsafe {
             if !is_aligned(&call) {
                 return baseline(problem, operands, launcher);
             }
-            params.launch(launcher, &kernels::PREPARE[0], preparing)?;
+            Params { parts: Divisor::new(rows_at_once), ..params }.launch(
+                launcher,
+                &kernels::PREPARE[0],
+                preparing,
+            )?;
             params.launch(launcher, member(self.family, problem), tiles * self.parts(problem))?;
             if problem.is_summed { params.finish(problem, launcher) } else { Ok(()) }
         }

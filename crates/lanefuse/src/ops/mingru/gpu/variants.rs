@@ -115,12 +115,6 @@ pub(in super::super) mod forward {
         "The same with the widest loads; for large rollouts",
         WHOLE.walking(&WALK_128_1)
     );
-    pub(crate) const SCALAR_TILE32: Variant<Problem> = variant!(
-        "scalar_tile32",
-        "Four threads share 32 steps; any H",
-        WHOLE.walking(&WALK_SCALAR_32)
-    )
-    .synchronising();
     pub(crate) const CHUNKS: Variant<Problem> =
         variant!("chunks", "Blocks share a sequence too; for long ones of few channels", CHUNKED)
             .synchronising();
