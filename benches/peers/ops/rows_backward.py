@@ -120,7 +120,7 @@ def norm_problem(setup: Setup, is_centred: bool, dtype: str, is_fused: bool) -> 
     def fused(grad_sum: Tensor, priors: Tensor, *inputs: Tensor) -> Tensors:
         grad_x, *sums = backward(*inputs)
         grad_x = grad_x + grad_sum
-        sums.append(grad_x.sum(0, dtype=torch.float32))
+        sums = [*sums, grad_x.sum(0, dtype=torch.float32)]
         return [grad_x, *(priors[at] + it for at, it in enumerate(sums))]
 
     def make_inputs() -> Tensors:
