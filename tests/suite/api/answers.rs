@@ -3,7 +3,7 @@
 use lanefuse::{Add, DType, Device, Result, SoftmaxOutput, SoftmaxTopK, Tensor, bf16};
 use lanefuse_tests::variants;
 
-use crate::support::{assert_close, counting, vector};
+use crate::support::{assert_close, counting, vector, with_each_variant};
 
 pub const TESTS: crate::Tests = tests![
     large_logits_do_not_overflow,
@@ -16,8 +16,8 @@ pub const TESTS: crate::Tests = tests![
 
 fn expect_top(device: &Device, row: &[f32], indices: &[i32], probs: &[f64]) -> Result<()> {
     let logits = vector(device, row)?;
-    for variant in variants(device, "softmax_topk") {
-        let top = SoftmaxTopK::new(indices.len()).variant(variant).run(&logits)?;
+    let run = |variant| SoftmaxTopK::new(indices.len()).variant(variant).run(&logits);
+    for (variant, top) in with_each_variant(device, "softmax_topk", run)? {
         assert_eq!(top.indices.to_vec::<i32>()?, indices, "{variant}");
         assert_close(&top.probs.to_vec()?, probs);
     }

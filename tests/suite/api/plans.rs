@@ -1,9 +1,9 @@
 //! What an op tells from shapes alone, and what it reports as it runs.
 
 use lanefuse::{Add, DType, Device, Layout, Result, SoftmaxTopK, Tensor, f16};
-use lanefuse_tests::{events, is_quick, variants};
+use lanefuse_tests::{events, is_quick};
 
-use crate::support::{COLUMNS, counting, op_with_scratch};
+use crate::support::{COLUMNS, counting, op_with_scratch, with_each_variant};
 
 pub const TESTS: crate::Tests = tests![
     a_plan_tells_the_outputs,
@@ -29,11 +29,11 @@ fn scratch_never_grows_with_the_vocabulary(device: &Device) -> Result<()> {
     let scratch = |op: &SoftmaxTopK, shape: [usize; 2]| {
         op.plan(device, &Layout::contiguous(DType::F32, shape)?).map(|plan| plan.scratch_bytes())
     };
-    for variant in variants(device, "softmax_topk") {
-        for (rows, k) in [(1, 1), (1, 50), (64, 50), (1024, 128)] {
-            let op = SoftmaxTopK::new(k).variant(variant);
-            let (real, longest) = ([rows, 262_144], [rows, i32::MAX as usize]);
-            assert_eq!(scratch(&op, longest)?, scratch(&op, real)?, "{variant}");
+    for (rows, k) in [(1, 1), (1, 50), (64, 50), (1024, 128)] {
+        let forced = |variant| SoftmaxTopK::new(k).variant(variant);
+        let real = |variant| scratch(&forced(variant), [rows, 262_144]);
+        for (variant, real) in with_each_variant(device, "softmax_topk", real)? {
+            assert_eq!(scratch(&forced(variant), [rows, i32::MAX as usize])?, real, "{variant}");
         }
     }
     let for_k = |k| scratch(&op_with_scratch(device, k)?, [2, COLUMNS]);
