@@ -38,6 +38,8 @@ class Shape:
     columns: int
     has_experts: bool = False
     has_gate: bool = True
+    # Otherwise lanefuse has f32 on the CPU.
+    has_bf16_x: bool = False
 
     @property
     def matrix(self) -> list[int]:
@@ -142,6 +144,8 @@ def shapes(is_cpu: bool) -> Iterator[tuple[Shape, list[bool]]]:
         yield Shape("q4_k", tokens, 14336, 4096), [True]
     for name in ["bf16", "q8_0", "q4_0", "q6_k"] if is_cpu else []:
         yield Shape(name, 64, 14336, 4096), [True]
+    if is_cpu:
+        yield Shape("bf16", 64, 14336, 4096, has_bf16_x=True), [True]
     for tokens in [1, 32, 256 if is_cpu else 2048]:
         yield Shape("q4_k", tokens, 768, 2048, has_experts=True), [True, False]
         yield Shape("q4_k", tokens, 2048, 768, has_experts=True, has_gate=False), [True, False]
@@ -159,7 +163,8 @@ def gemv_problems(setup: Setup) -> Iterator[Problem]:
                 peers.append(Peer("torch", lambda: swiglu))
                 if setup.compile:
                     peers.append(Peer("torch.compile", tuned, is_rehearsed=True))
-            label = shape.label("f32" if is_cpu else "bf16") + " packed" * is_packed
+            x_type = "f32" if is_cpu and not shape.has_bf16_x else "bf16"
+            label = shape.label(x_type) + " packed" * is_packed
             inputs = partial(make_inputs, shape, setup.device)
             yield Problem(label, inputs, partial(check, shape), peers)
 

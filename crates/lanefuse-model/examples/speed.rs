@@ -1,12 +1,12 @@
 //! Times a model with fusion on and off, and prints tokens a second as JSON. It needs no tokenizer.
 //!
 //! ```sh
-//! cargo run --release --example speed -- FOLDER_OR_GGUF
+//! cargo run --release --example speed -- FOLDER_OR_GGUF [TYPE_OF_ACTIVATIONS]
 //! ```
 //!
 //! Without an argument it runs one of the tests' random-weight models.
 
-use lanefuse::Device;
+use lanefuse::{DType, Device};
 use lanefuse_model::{Generate, Pretrained};
 use serde_json::json;
 
@@ -22,10 +22,18 @@ fn median(mut run: impl FnMut() -> lanefuse_model::Result<f64>) -> anyhow::Resul
     Ok((10.0 * speeds[RUNS / 2]).round() / 10.0)
 }
 
+fn float_type(name: &str) -> anyhow::Result<DType> {
+    let named = [DType::F32, DType::F16, DType::BF16].into_iter().find(|it| it.to_string() == name);
+    named.ok_or_else(|| anyhow::anyhow!("`{name}` is none of f32, f16 and bf16"))
+}
+
 fn main() -> anyhow::Result<()> {
     let (name, device) = (std::env::args().nth(1).unwrap_or(TINY_MODEL.into()), Device::auto()?);
+    let activations = std::env::args().nth(2).map(|it| float_type(&it)).transpose()?;
     for is_fused in [true, false] {
-        let model = Pretrained::open(&name)?.fusion(is_fused).load(&device)?;
+        let pretrained = Pretrained::open(&name)?.fusion(is_fused);
+        let model =
+            activations.into_iter().fold(pretrained, Pretrained::activations).load(&device)?;
         let prompt: Vec<u32> =
             (10..100).cycle().take(PROMPT_TOKENS.min(model.context() - 1)).collect();
         let (first, more) = (

@@ -10,8 +10,12 @@ use super::ensure_no_faults;
 use crate::shell::{Run, command, target_folder};
 
 /// How each level's entry points are named, and the registers that they must use.
-const LEVELS: [(&str, &str); 3] =
-    [("::avx2_entry", "%ymm"), ("::avx512_entry", "%zmm"), ("::vnni_entry", "%zmm")];
+const LEVELS: [(&str, &str); 4] = [
+    ("::avx2_entry", "%ymm"),
+    ("::avx512_entry", "%zmm"),
+    ("::vnni_entry", "%zmm"),
+    ("::bf16_entry", "%zmm"),
+];
 /// No function from these modules may be left as a call.
 const ALWAYS_INLINED: [&str; 2] = ["core::core_arch::", "lanefuse::simd::"];
 /// Parts of kernels that have their level too.
@@ -127,6 +131,7 @@ mod tests {
         0010 <op::avx2_entry>:\n  10:\tvaddps %ymm0,%ymm1,%ymm0\n  14:\tcall   30 <op::helper>\n\n\
         0020 <op::avx512_entry>:\n  20:\tvaddps %zmm0,%zmm1,%zmm0\n\n\
         0024 <op::vnni_entry>:\n  24:\tvaddps %zmm0,%zmm1,%zmm0\n\n\
+        0026 <op::bf16_entry>:\n  26:\tvaddps %zmm0,%zmm1,%zmm0\n\n\
         0028 <op::part_with_vnni>:\n  28:\tvpdpbusd %zmm0,%zmm1,%zmm0\n\n\
         0030 <op::helper>:\n  30:\tcall   *0x60(%rip)        # 90 <_DYNAMIC+0x8>\n\n\
         0040 <core::core_arch::x86::avx::_mm256_add_ps>:\n  40:\tret\n";

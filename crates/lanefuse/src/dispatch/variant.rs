@@ -2,7 +2,7 @@
 
 use super::{Inner, MAX_TENSORS, Op};
 use crate::backend::DeviceInfo;
-use crate::backend::cpu::Level;
+use crate::backend::cpu::{Extension, Level};
 use crate::backend::gpu::{Kernel, Launcher, blas};
 use crate::backend::store::Fingerprint;
 use crate::error::Result;
@@ -30,7 +30,7 @@ pub(crate) struct Variant<P> {
     /// Whether it waits at barriers or for other blocks when it does not wait for memory.
     pub(crate) synchronises: bool,
     /// Beyond its level.
-    needs_vnni: bool,
+    extension: Option<Extension>,
     /// Beyond what its kernels need: the vendor's library of matrix products.
     pub(super) needs_blas: bool,
     /// Kernels that it may launch too, and that other variants may share.
@@ -59,7 +59,7 @@ impl<P> Variant<P> {
             accepts: |_| Ok(()),
             scratch: |_, _| ScratchSize::NONE,
             synchronises: false,
-            needs_vnni: false,
+            extension: None,
             needs_blas: false,
             borrowed: &[],
             inner: Vec::new,
@@ -96,8 +96,8 @@ impl<P> Variant<P> {
         Self { name, ..self }
     }
 
-    pub(crate) const fn on_vnni(self) -> Self {
-        Self { needs_vnni: true, ..self.named("vnni") }
+    pub(crate) const fn extended(self, extension: Extension) -> Self {
+        Self { extension: Some(extension), ..self.named(extension.name()) }
     }
 
     pub(crate) const fn through_blas(self) -> Self {
@@ -127,7 +127,7 @@ impl<P> Variant<P> {
     pub(crate) fn runs_on(&self, device: &DeviceInfo) -> bool {
         match self.body {
             Body::Cpu(level, _) => {
-                device.level >= Some(level) && (!self.needs_vnni || Level::has_vnni())
+                device.level >= Some(level) && self.extension.is_none_or(Extension::is_present)
             }
             Body::Gpu(kernels, _) => {
                 device.level.is_none()
@@ -141,8 +141,10 @@ impl<P> Variant<P> {
     pub(crate) fn needs(&self) -> String {
         match self.body {
             Body::Cpu(Level::Portable, _) => "cpu".into(),
-            Body::Cpu(level, _) if self.needs_vnni => format!("cpu:{level} with VNNI"),
-            Body::Cpu(level, _) => format!("cpu:{level}"),
+            Body::Cpu(level, _) => match self.extension {
+                Some(it) => format!("cpu:{level} with {}", it.name().to_uppercase()),
+                None => format!("cpu:{level}"),
+            },
             Body::Gpu(..) if self.needs_blas => "gpu with cuBLASLt or hipBLAS".into(),
             Body::Gpu(kernels, _) => kernels[0].needs(),
         }

@@ -134,7 +134,8 @@ macro_rules! variants {
 
     // Adds the variant `VNNI`, for a job with integer dot products.
     (@vnni $problem:ty, $job:ty, $launch:path, $scratch:path, $about:literal) => {
-        pub(crate) const VNNI: $crate::dispatch::Variant<$problem> = UNNAMED_VNNI.on_vnni();
+        pub(crate) const VNNI: $crate::dispatch::Variant<$problem> =
+            UNNAMED_VNNI.extended($crate::backend::cpu::Extension::Vnni);
         $crate::simd::variants!(
             @level UNNAMED_VNNI, Avx512, vnni_entry, $problem, $launch, $about, $scratch
         );

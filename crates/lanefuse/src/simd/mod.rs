@@ -11,6 +11,8 @@ mod avx2;
 mod avx512;
 mod entry;
 mod math;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod portable;
 mod scalar;
 #[cfg(test)]
@@ -24,7 +26,8 @@ use half::{bf16, f16};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{
     avx2::Avx2,
-    avx512::{Avx512, Avx512Vnni},
+    avx512::{Avx512, Avx512Vnni, F32x16},
+    pairs::Bf16Dots,
 };
 pub(crate) use entry::{EntryPoint, Job, run_job, variants};
 pub(crate) use math::{ROUGH_FIT, exp2, sigmoid, sum_exp2};

@@ -31,14 +31,6 @@ impl Level {
         Self::Portable
     }
 
-    /// Whether this processor has AVX-512's dot products of bytes, which no level includes.
-    pub(crate) fn has_vnni() -> bool {
-        #[cfg(target_arch = "x86_64")]
-        return std::arch::is_x86_feature_detected!("avx512vnni");
-        #[cfg(not(target_arch = "x86_64"))]
-        false
-    }
-
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         let alias = cfg!(target_arch = "x86_64") && name == "sse2";
         alias.then_some(Self::Portable).or(Self::ALL.into_iter().find(|level| level.name() == name))
@@ -57,5 +49,33 @@ impl Level {
 impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// Dot products that some processors with AVX-512 have, and that no level includes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Extension {
+    /// Of bytes.
+    Vnni,
+    Bf16,
+}
+
+impl Extension {
+    pub(crate) fn is_present(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return match self {
+            Self::Vnni => std::arch::is_x86_feature_detected!("avx512vnni"),
+            Self::Bf16 => std::arch::is_x86_feature_detected!("avx512bf16"),
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
+    /// Also that of its variants.
+    pub(crate) const fn name(self) -> &'static str {
+        match self {
+            Self::Vnni => "vnni",
+            Self::Bf16 => "bf16",
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::alloc;
 use std::ptr::{self, with_exposed_provenance_mut as pointer};
 use std::time::{Duration, Instant};
 
+pub(crate) use level::Extension;
 pub use level::Level;
 
 use super::select::Obstacle;

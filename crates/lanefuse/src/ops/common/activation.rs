@@ -183,12 +183,12 @@ fn normal_tail<S: Simd>(simd: S, x: S::Vector) -> [S::Vector; 2] {
     const FIT: [f32; 5] = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8];
     let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
     let t = one / (zero - x).max(x).mul_add(simd.splat(0.231_641_9), one);
-    let mut tail = zero;
-    for coefficient in FIT {
-        tail = (tail + simd.splat(coefficient)) * t;
+    let mut fit = simd.splat(FIT[0]);
+    for &coefficient in &FIT[1..] {
+        fit = fit.mul_add(t, simd.splat(coefficient));
     }
     let [bell] = simd::exp2(simd, [x * x * simd.splat(-0.5 * std::f32::consts::LOG2_E)]);
-    [tail * bell, bell]
+    [fit * (t * bell), bell]
 }
 
 #[test]

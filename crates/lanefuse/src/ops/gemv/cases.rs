@@ -88,7 +88,13 @@ impl Shape {
         let matrix = shape([if_routed(true, experts), Some(rows), Some(columns)]);
         let of_rows = &matrix[..matrix.len() - 1];
 
-        let (spread, small) = if self.has("large") { (1e4, 1e-4) } else { (1.0, 1.0) };
+        let (spread, small) = match () {
+            () if self.has("large") => (1e4, 1e-4),
+            () if self.has("subnormal-x") => (1e-38, 1e20),
+            () if self.has("subnormal-weights") => (1e20, 1e-37),
+            () if self.has("faint") => (1e-18, 1e-18),
+            () => (1.0, 1.0),
+        };
         let mut x = HostTensor::repeating_normal(x_type, &x_shape, spread, rng);
         if self.has("offset") || self.has("spoilt") {
             let change = |(at, value): (usize, f64)| match at / columns {
@@ -261,6 +267,10 @@ impl Checked for GemvOp {
             dense(bf16, F32, [115, 150, 4097], "gate bias").raw(),
             dense(f32, F32, [50, 4, 1 << 16], "").raw(),
             dense(f32, F32, [50, 37, 0], "bias").raw(),
+            dense(bf16, BF16, [71, 150, 778], "gate rms bias").raw(),
+            dense(bf16, BF16, [20, 40, 64], "subnormal-x wide-y").raw(),
+            dense(bf16, BF16, [20, 40, 64], "subnormal-weights wide-y").raw(),
+            dense(bf16, BF16, [20, 40, 64], "faint wide-y").raw(),
             dense(bf16, BF16, [70_000, 6, 16], "residual").raw(),
         ];
         let huge = dense(Q8_0, BF16, [1, 127_000, 32_000], "").timed(false).sized(Size::Huge);
@@ -288,6 +298,7 @@ impl Checked for GemvOp {
         cases.push(dense(Q4K, x_type, prompt, "residual").timed(true));
         if is_cpu {
             cases.extend([bf16, Q8_0, Q4_0, Q6K].map(|format| llama(format, 64).timed(true)));
+            cases.push(Shape { x_type: BF16, ..llama(bf16, 64) }.timed(true));
         }
         // A layer of Qwen3-30B-A3B's experts is these two calls.
         for tokens in [1, 32, if is_cpu { 256 } else { 2048 }] {
@@ -323,6 +334,10 @@ impl Checked for GemvOp {
         cases.extend(
             [[1, 4097, 4096], [1, 4096, 4095], [1, 32, 1 << 20]].map(|it| plain(floats, it)),
         );
+        if device.level.is_some() {
+            let narrow = |tokens| dense(WeightFormat::BF16, BF16, [tokens, 8192, 4096], "");
+            cases.extend([4, 8, 12, 24].map(|tokens| narrow(tokens).timed(true)));
+        }
         // The experts of gpt-oss-20b.
         for tokens in [1, 4, 32] {
             let expert = |extras| {

@@ -233,6 +233,7 @@ impl Op for GemvOp {
         gpu::BASELINE,
         cpu::VNNI,
         cpu::AVX512,
+        cpu::BF16,
         cpu::AVX2,
         cpu::PORTABLE,
         cpu::UNFUSED,
@@ -260,6 +261,8 @@ impl Op for GemvOp {
         Feature::derived("stretch_fill", |it, _| {
             it.columns as f64 / it.columns.max(1).next_multiple_of(STRETCH_COLUMNS) as f64
         }),
+        // Intel's dot products of bf16 are slower than its multiply-adds.
+        Feature::derived("is_amd", |_, device| device.name.contains("AMD").into()),
     ];
 
     type Problem = Problem;

@@ -58,11 +58,28 @@ pub(crate) unsafe fn multiply_tile<S: Simd>(
 ) {
     // SAFETY: the caller's promises are passed on.
     unsafe {
-        multiply_rows::<S, TILE_ROWS>(simd, sums, |row, k| a.at(row, k).read(), b, depth, adds)
+        let a = |row, k| a.at(row, k).read();
+        multiply_rows::<S, TILE_ROWS>(simd, Plain, sums, a, b, depth, adds)
     }
 }
 
-/// The same for a tile of fewer rows, or an `a` whose rows may lie anywhere.
+/// How a lane of each factor adds to a lane of sums.
+pub(crate) trait Terms<V>: Copy {
+    fn add(self, left: V, right: V, sums: V) -> V;
+}
+
+/// A lane is one `f32`.
+#[derive(Clone, Copy)]
+pub(crate) struct Plain;
+
+impl<V: Vector> Terms<V> for Plain {
+    #[inline(always)]
+    fn add(self, left: V, right: V, sums: V) -> V {
+        left.mul_add(right, sums)
+    }
+}
+
+/// As [`multiply_tile`], for fewer rows, other terms, or an `a` whose rows may lie anywhere.
 ///
 /// # Safety
 ///
@@ -70,6 +87,7 @@ pub(crate) unsafe fn multiply_tile<S: Simd>(
 #[inline(always)]
 pub(crate) unsafe fn multiply_rows<S: Simd, const ROWS: usize>(
     simd: S,
+    terms: impl Terms<S::Vector>,
     sums: Block,
     a: impl Fn(usize, usize) -> f32,
     b: Block,
@@ -84,7 +102,7 @@ pub(crate) unsafe fn multiply_rows<S: Simd, const ROWS: usize>(
             for (row, own) in tile.iter_mut().enumerate() {
                 let left = simd.splat(a(row, k));
                 for at in 0..VECTORS {
-                    own[at] = left.mul_add(right[at], own[at]);
+                    own[at] = terms.add(left, right[at], own[at]);
                 }
             }
         }

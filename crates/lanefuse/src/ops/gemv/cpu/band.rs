@@ -28,6 +28,8 @@ pub(super) struct Band<'a> {
     pub(super) rows: Range<usize>,
     /// Each slot's staged row.
     pub(super) x: &'a [*const u8],
+    /// Whether that is bf16, for a processor with dot products of it.
+    pub(super) is_paired: bool,
 }
 
 /// Whether floats repay being transposed, which takes longer at the level whose dots have most registers.
@@ -46,8 +48,8 @@ pub(super) fn least_rows(problem: &Problem) -> usize {
 /// Few slots have room for a long band. Memory bounds them, and delivers long runs fastest: the panels
 /// or rows of floats that are read side by side are therefore far apart.
 #[inline(always)]
-pub(super) fn most_rows<S: Simd>(problem: &Problem, slots: usize) -> usize {
-    let slots = if takes_slabs::<S>(problem) { TILE_SLOTS } else { slots };
+pub(super) fn most_rows<S: Simd>(problem: &Problem, slots: usize, is_paired: bool) -> usize {
+    let slots = if is_paired || takes_slabs::<S>(problem) { TILE_SLOTS } else { slots };
     (SUMS_LEN / slots - MAX_LANES) / MAX_TILE_COLUMNS * MAX_TILE_COLUMNS
 }
 
@@ -74,6 +76,9 @@ impl Band<'_> {
                     #[inline(always)]
                     || blocks::multiply::<S, FORMAT>(simd, self, sums)
                 ));
+            } else if self.is_paired {
+                #[cfg(target_arch = "x86_64")]
+                super::pairs::bf16_entry(self, sums);
             } else if takes_slabs::<S>(self.problem) {
                 simd.apart(
                     #[inline(always)]

@@ -6,6 +6,8 @@ mod blocks;
 mod dots;
 mod finish;
 mod lanes;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod slabs;
 mod staging;
 
@@ -15,8 +17,10 @@ use self::band::{Band, SUMS_LEN};
 use super::Problem;
 use super::call::{Call, Tile, Workspace};
 use crate::backend::DeviceInfo;
-use crate::backend::cpu::{Level, pool};
+use crate::backend::cpu::{Extension, Level, pool};
 use crate::dispatch::{Operands, Variant};
+use crate::layout::DType;
+use crate::ops::common::weights::WeightFormat;
 use crate::simd::{self, EntryPoint, Float, Job, Simd};
 use crate::tensor::{Scratch, ScratchSize};
 
@@ -26,13 +30,19 @@ simd::variants! {
     launch: launch,
     scratch: scratch,
     source: [
-        "mod.rs", "band.rs", "blocks.rs", "dots.rs", "finish.rs", "lanes.rs", "slabs.rs",
-        "staging.rs",
+        "mod.rs", "band.rs", "blocks.rs", "dots.rs", "finish.rs", "lanes.rs", "pairs.rs",
+        "slabs.rs", "staging.rs",
         "../../common/cpu/product.rs", "../../common/cpu/transpose.rs", "../../common/weights/blocks.rs"
     ],
     about: "A row a lane for blocks, with x as bytes; tiles of rows and tokens for floats",
 }
 simd::variants!(@vnni Problem, Work<'_>, launch, scratch, "As avx512, with VNNI's dot products");
+
+pub(super) const BF16: Variant<Problem> =
+    Variant::cpu(Level::Avx512, "As avx512, with dot products of bf16", SOURCE, in_pairs)
+        .extended(Extension::Bf16)
+        .accepting(has_pairs)
+        .with_scratch(scratch);
 
 pub(super) const UNFUSED: Variant<Problem> = Variant::cpu(
     Level::Portable,
@@ -59,6 +69,14 @@ const LEAST_TASK_PRODUCTS: usize = 1 << 15;
 const TASKS_PER_THREAD: usize = 4;
 const MOST_TASK_PRODUCTS: usize = 1 << 22;
 
+fn has_pairs(problem: &Problem) -> Result<(), &'static str> {
+    let is_bf16 = problem.storage.format() == WeightFormat::BF16 && problem.x_type == DType::BF16;
+    match is_bf16 && problem.columns.is_multiple_of(2) {
+        true => Ok(()),
+        false => Err("x and weights of bf16, with an even number of columns"),
+    }
+}
+
 fn workspace(problem: &Problem, keeps_sums: bool) -> Workspace {
     Workspace::new(problem, staging::row_bytes(problem), keeps_sums, Some(TILE_SLOTS))
 }
@@ -77,6 +95,12 @@ unsafe fn launch<'a>(problem: &'a Problem, operands: &Operands, entry: EntryPoin
     unsafe { Work::new(problem, operands, problem.is_summed).run_all(entry) }
 }
 
+unsafe fn in_pairs(problem: &Problem, operands: &Operands) {
+    let work = Work { is_paired: true, ..Work::new(problem, operands, problem.is_summed) };
+    // SAFETY: the caller's promises are passed on, and include the dot products.
+    unsafe { work.run_all(EntryPoint(avx512_entry)) }
+}
+
 unsafe fn baseline(problem: &Problem, operands: &Operands) {
     // SAFETY: the caller's promises are passed on.
     unsafe { launch(problem, operands, EntryPoint::scalar()) }
@@ -84,7 +108,7 @@ unsafe fn baseline(problem: &Problem, operands: &Operands) {
 
 unsafe fn unfused(problem: &Problem, operands: &Operands) {
     let entry = match operands.device.level {
-        Some(Level::Avx512) if Level::has_vnni() => vnni_entry,
+        Some(Level::Avx512) if Extension::Vnni.is_present() => vnni_entry,
         Some(Level::Avx512) => avx512_entry,
         Some(Level::Avx2) => avx2_entry,
         _ => portable_entry,
@@ -107,6 +131,8 @@ struct Work<'a> {
     workspace: Workspace,
     /// Whether the products leave their sums in the scratch.
     keeps_sums: bool,
+    /// Whether x is staged as bf16, for the dot products of that.
+    is_paired: bool,
     round: Round,
     /// A round's rows of x, of the matrix or of y, and how many a task takes.
     rows: usize,
@@ -122,6 +148,7 @@ impl<'a> Work<'a> {
             scratch: operands.scratch,
             workspace,
             keeps_sums,
+            is_paired: false,
             round: Round::Stage,
             rows: 0,
             task_rows: 1,
@@ -236,7 +263,7 @@ impl<'a> Work<'a> {
                 Round::Multiply => self.multiply(simd, task / runs, rows, thread),
                 Round::Stage => {
                     for row in rows {
-                        staging::stage(simd, &self.call, row, self.staged(row));
+                        staging::stage(simd, &self.call, row, self.staged(row), self.is_paired);
                     }
                 }
                 Round::Finish => {
@@ -262,7 +289,7 @@ impl<'a> Work<'a> {
             *x = self.staged((slot / slots_per_x) as usize).cast_const();
         }
         let matrices = if expert < problem.experts { 1 + usize::from(problem.has_gate) } else { 0 };
-        let band_rows = band::most_rows::<S>(problem, slots.len());
+        let band_rows = band::most_rows::<S>(problem, slots.len(), self.is_paired);
         let own = self.scratch.at::<f32>(self.workspace.end + thread * ROOM_BYTES);
         let sums = [own, own.wrapping_add(SUMS_LEN)].map(|it| band::sums(it, band_rows));
         for first in rows.clone().step_by(band_rows) {
@@ -270,9 +297,10 @@ impl<'a> Work<'a> {
             for (matrix, sums) in
                 [&self.call.weight, &self.call.gate].into_iter().zip(sums).take(matrices)
             {
+                let (rows, is_paired) = (band.clone(), self.is_paired);
                 // SAFETY: the matrix has this expert and these rows, and the slots' x is staged.
                 unsafe {
-                    Band { problem, matrix, expert, rows: band.clone(), x }.multiply(simd, sums)
+                    Band { problem, matrix, expert, rows, x, is_paired }.multiply(simd, sums)
                 };
             }
             for (place, &slot) in slots.iter().enumerate() {

@@ -1,5 +1,5 @@
-//! Brings rows of x into the form that products read: normalised if asked, and then as `f32`, or for
-//! block formats as bytes with a scale for each 32.
+//! Brings rows of x into the form that products read: normalised if asked, and then as `f32` or
+//! bf16, or for block formats as bytes with a scale for each 32.
 
 use super::STRETCH;
 use crate::backend::cpu::CACHE_LINE;
@@ -38,12 +38,24 @@ pub(super) fn row_bytes(problem: &Problem) -> usize {
 ///
 /// x must have this row, and `to` be aligned room for it that is the caller's alone.
 #[inline(always)]
-pub(super) unsafe fn stage<S: Simd>(simd: S, call: &Call, row: usize, to: *mut u8) {
+pub(super) unsafe fn stage<S: Simd>(
+    simd: S,
+    call: &Call,
+    row: usize,
+    to: *mut u8,
+    is_paired: bool,
+) {
     let columns = call.columns as usize;
     let Some(x) = call.x.row(row).filter(|_| columns > 0) else { return };
     // SAFETY: the caller vouches for the row and the room, and no column is beyond them.
     unsafe {
         let x = Normalised::new(simd, call, x);
+        if is_paired {
+            for column in (0..columns).step_by(S::LANES) {
+                simd.store(to.cast::<half::bf16>().add(column), x.load(column));
+            }
+            return;
+        }
         if !call.storage.format().has_blocks() {
             let to = to.cast::<f32>();
             for column in (0..columns).step_by(S::LANES) {
