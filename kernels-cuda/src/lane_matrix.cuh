@@ -27,6 +27,13 @@ LF_DEVICE void start_copy(Bytes16* to, const Bytes16* from, bool is_wanted) {
         : "memory");
 }
 
+LF_DEVICE void start_copy(u32* to, const u32* from, bool is_wanted) {
+    asm volatile(
+        "cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(u32(__cvta_generic_to_shared(to))),
+        "l"(from), "r"(is_wanted ? 4 : 0)
+        : "memory");
+}
+
 // Waits for this thread's copies. Other threads see them after a barrier.
 LF_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

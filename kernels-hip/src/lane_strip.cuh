@@ -16,6 +16,8 @@ LF_DEVICE void start_copy(Bytes16* to, const Bytes16* from, bool is_wanted) {
     *reinterpret_cast<Words*>(to) = is_wanted ? *reinterpret_cast<const Words*>(from) : Words{};
 }
 
+LF_DEVICE void start_copy(u32* to, const u32* from, bool is_wanted) { *to = is_wanted ? *from : 0; }
+
 }  // namespace lf
 
 namespace lf::matrix {

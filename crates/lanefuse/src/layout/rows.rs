@@ -39,6 +39,11 @@ impl Rows {
         Self::over(address, layout, 0..layout.rank().saturating_sub(1))
     }
 
+    /// Rows that are `step` bytes apart.
+    pub(crate) fn even(address: usize, step: usize) -> Self {
+        Self { address: address as u64, outer_step: step as u64, ..Self::ABSENT }
+    }
+
     /// Each element as a row of its own. The layout has fewer than the most axes.
     pub(crate) fn of_elements(address: usize, layout: &Layout) -> Self {
         Self::over(address, layout, 0..layout.rank())

@@ -35,6 +35,7 @@ impl Op for BackwardOp {
 
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::strips::BACKWARD,
+        gpu::strips::BROAD_BACKWARD,
         gpu::backward::BASELINE,
         cpu::backward::AVX512,
         cpu::backward::AVX2,

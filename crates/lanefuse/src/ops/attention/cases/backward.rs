@@ -47,6 +47,7 @@ impl Checked for BackwardOp {
             after(shape(F32, [1, 4], [3, 1], 67).causal(6).with("scale", -0.2)).without(GRAD_K),
             after(shape(BF16, [1, 70], [2, 1], 64).causal(17)),
             after(shape(F16, [1, 9], [1, 1], 72).causal(66)).without(GRAD_V),
+            after(shape(BF16, [1, 5], [2, 1], 67).causal(7)),
         ];
         let real = [
             shape(BF16, [2, 257], [12, 12], 64).causal(257),
@@ -56,11 +57,17 @@ impl Checked for BackwardOp {
             shape(BF16, [2, 128], [6, 2], 32).full(65).with("scale", 2.0),
             shape(F32, [3, 127], [9, 3], 64).full(65),
             shape(F16, [2, 64], [7, 1], 80).causal(200),
+            shape(F16, [2, 130], [4, 2], 100).causal(70),
+            shape(BF16, [2, 200], [4, 2], 256).causal(200),
+            shape(F16, [1, 65], [2, 2], 136).full(130),
             shape(F32, [1, 97], [2, 1], 300).causal(49),
             shape(F32, [1, 200], [2, 2], 128).causal(96).with("scale", 10.0),
             shape(BF16, [70_000, 2], [1, 1], 8).causal(2),
         ];
         cases.extend(real.map(|case| after(case).sized(Size::Real)));
+        let broad = || after(shape(F16, [1, 70], [2, 1], 192).causal(70)).sized(Size::Real);
+        cases.push(broad().without(GRAD_K).tagged("without grad_k"));
+        cases.push(broad().without(GRAD_V).tagged("without grad_v"));
         cases.push(shape(BF16, [8200, 64], [32, 32], 128).training().sized(Size::Huge));
         cases
     }
@@ -78,7 +85,7 @@ impl Checked for BackwardOp {
 
     fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
         let batch = scaled(device, 16);
-        [(512, 64), (513, 64), (512, 80), (512, 128), (128, 256)]
+        [(512, 64), (513, 64), (512, 80), (512, 100), (512, 128), (128, 256)]
             .map(|(tokens, head_len)| {
                 shape(F16, [batch, tokens], [4, 4], head_len).counting(5, Shape::training)
             })

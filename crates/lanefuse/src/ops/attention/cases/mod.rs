@@ -120,6 +120,8 @@ impl Checked for AttentionOp {
             shape(F16, [1, 65], [1, 1], 128).full(3).with("scale", 3.0),
             causal(shape(F32, [1, 9], [2, 2], 72).spoilt(9, 5)).with("scale", -0.2),
             shape(BF16, [1, 70], [2, 1], 136).causal(66),
+            shape(BF16, [1, 5], [2, 1], 67).causal(7),
+            shape(F16, [1, 9], [1, 1], 20).full(3),
             causal(shape(F16, [1, 3], [1, 1], 8).spoilt(4, 2)),
         ];
         let real = [
@@ -154,7 +156,7 @@ impl Checked for AttentionOp {
 
     fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
         let batch = scaled(device, 16);
-        [(512, 64), (513, 64), (512, 80), (512, 128), (2048, 128), (512, 256)]
+        [(512, 64), (513, 64), (512, 80), (512, 100), (512, 128), (2048, 128), (512, 256)]
             .map(|(tokens, head_len)| {
                 shape(F16, [batch, tokens], [4, 4], head_len).counting(2, |it| it.prompts(tokens))
             })
@@ -194,6 +196,8 @@ impl Checked for DecodeOp {
             shape(F32, [3, 4], [3, 1], 19).decode(I64, &[-1, 1 << 32, 3]),
             shape(BF16, [2, 40], [1, 1], 64).decode(U32, &[u32::MAX.into(), 17]),
             shape(F16, [2, 9], [3, 1], 72).decode(I32, &[0, 7]).with("scale", 3.0),
+            shape(BF16, [2, 9], [2, 1], 22).decode(I32, &[9, 4]),
+            shape(F16, [1, 9], [2, 1], 21).decode(I32, &[8]),
             shape(BF16, [2, 70], [2, 1], 136).decode(I32, &[70, 9]),
             // Long enough to be split.
             shape(F32, [1, 420], [5, 1], 128).decode(I32, &[401]),
@@ -208,6 +212,7 @@ impl Checked for DecodeOp {
             shape(F32, [edges.len(), 1100], [9, 3], 64).decode(I32, &edges),
             shape(F32, [3, 700], [14, 2], 96).decode(I32, &[650]).with("scale", 10.0),
             shape(F16, [edges.len(), 1100], [5, 1], 256).decode(I32, &edges),
+            shape(BF16, [2, 900], [4, 1], 101).decode(I32, &[900, 33]),
             shape(F16, [2, 600], [2, 1], 300).decode(I32, &[600, 299]),
             shape(F32, [1, 140_000], [2, 1], 16).decode(I32, &[131_073]).with("scale", 0.01),
             shape(BF16, [70_000, 3], [2, 1], 8).decode(I32, &[2]),
@@ -247,6 +252,7 @@ impl Checked for DecodeOp {
             step(some, 2048, [64, 8], 128),
             step(some, 2048, [64, 8], 64),
             step(some, 2048, [32, 8], 80),
+            step(some, 2048, [32, 8], 100),
             step(some, 2048, [8, 4], 256),
             step(1, long / 16, [32, 8], 128),
             step(1, long, [8, 2], 128),

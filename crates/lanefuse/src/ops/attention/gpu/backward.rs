@@ -61,13 +61,33 @@ impl BackwardParams {
     /// # Safety
     ///
     /// These must be the problem's parameters, and suit the kernels.
-    pub(super) unsafe fn launch(&self, launcher: &Launcher<'_>, passes: [Pass; 2]) -> Result<()> {
-        let wants_keys = self.grads.k.is_present() || self.grads.v.is_present();
-        passes[..1 + usize::from(wants_keys)].iter().try_for_each(|pass| {
-            let from = |first| Self { forward: pass.params(self.forward, first), ..*self };
-            // SAFETY: the caller's promises are passed on.
-            unsafe { launcher.launch_rows(pass.kernel, pass.blocks, from) }
-        })
+    pub(super) unsafe fn launch(&self, launcher: &Launcher<'_>, passes: &[Pass; 2]) -> Result<()> {
+        // SAFETY: the caller's promises are passed on.
+        unsafe {
+            self.launch_pass(launcher, &passes[0])?;
+            self.launch_for_keys(launcher, &passes[1])
+        }
+    }
+
+    /// Launches the second alone, if it has a gradient to write.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), which must have gone before.
+    pub(super) unsafe fn launch_for_keys(
+        &self,
+        launcher: &Launcher<'_>,
+        pass: &Pass,
+    ) -> Result<()> {
+        let is_wanted = self.grads.k.is_present() || self.grads.v.is_present();
+        // SAFETY: the caller's promises are passed on.
+        if is_wanted { unsafe { self.launch_pass(launcher, pass) } } else { Ok(()) }
+    }
+
+    unsafe fn launch_pass(&self, launcher: &Launcher<'_>, pass: &Pass) -> Result<()> {
+        let from = |first| Self { forward: pass.params(self.forward, first), ..*self };
+        // SAFETY: the caller's promises are passed on.
+        unsafe { launcher.launch_rows(pass.kernel, pass.blocks, from) }
     }
 }
 
@@ -86,5 +106,5 @@ pub(super) unsafe fn baseline(
         Pass::over_keys(problem, &KEY_KERNELS, PLAIN_TOKENS),
     ];
     // SAFETY: the operands are valid for the problem.
-    unsafe { BackwardParams::new(problem, operands).launch(launcher, passes) }
+    unsafe { BackwardParams::new(problem, operands).launch(launcher, &passes) }
 }

@@ -78,12 +78,12 @@ struct Task {
     u32 most_parts;
 };
 
-// A wave's running softmax for HEADS queries: 1, or a tile's.
+// A wave's running softmax for HEADS queries: 1, or a tile's. Heads are whole, aligned Grains.
 //
 // Each lane looks after the scores of one head, `own`, and holds head `i ^ own` at place i of its
 // arrays. Then a lane and its partner always want the same place of each other, and four dot
 // products are summed over a run with hardly more shuffles than one.
-template <class T, u32 D, u32 WAVES, u32 HEADS, bool IS_ALIGNED>
+template <class T, u32 D, u32 WAVES, u32 HEADS, class Grain>
 struct Scan {
     static constexpr u32 WIDTH = PER_VECTOR<T>, LANES = D / WIDTH, RUNS = WAVE / LANES;
     // The keys that a run has in flight: as many as registers allow.
@@ -118,6 +118,25 @@ struct Scan {
         }
     }
 
+    // With zeros beyond the head.
+    template <bool IS_READ_ONCE>
+    LF_DEVICE Piece<T> load_piece(const Params& p, const void* from) const {
+        Bytes16 piece = {};
+        if constexpr (sizeof(Grain) == sizeof(Bytes16)) {
+            const Bytes16* vector = static_cast<const Bytes16*>(from);
+            piece = IS_READ_ONCE ? load_once_awaited(vector) : *vector;
+        } else {
+            LF_UNROLL
+            for (u32 byte = 0; byte < sizeof(Bytes16); byte += sizeof(Grain)) {
+                const bool is_there = column + byte / sizeof(T) < p.head_len;
+                const u32 grain =
+                    is_there ? static_cast<const Grain*>(from)[byte / sizeof(Grain)] : 0;
+                piece.words[byte / 4] |= grain << byte % 4 * 8;
+            }
+        }
+        return {piece};
+    }
+
     LF_DEVICE void run(const Params& p, const Task& task, u32 begin, u32 end) {
         const bool has_columns = column < p.head_len;
         const u32 run = lane_index() / LANES;
@@ -127,11 +146,8 @@ struct Scan {
             LF_UNROLL
             for (u32 step = 0; step < STEPS; ++step, from += RUNS * cache.token_step) {
                 pieces[step] = {};
-                if (has_columns && first + step * RUNS + run < end) {
-                    pieces[step] = {IS_ALIGNED
-                                        ? load_once_awaited(reinterpret_cast<const Bytes16*>(from))
-                                        : load_anywhere(from)};
-                }
+                if (has_columns && first + step * RUNS + run < end)
+                    pieces[step] = load_piece<true>(p, from);
             }
         };
 
@@ -142,9 +158,7 @@ struct Scan {
         LF_UNROLL
         for (u32 at = 0; at < HEADS; ++at) {
             const T* head = p.q.at<const T>(task.sequence, 0, task.first_head + (at ^ own));
-            if (has_columns && (at ^ own) < task.heads)
-                q[at] = IS_ALIGNED ? Piece<T>::load(head + column)
-                                   : Piece<T>{load_anywhere(head + column)};
+            if (has_columns && (at ^ own) < task.heads) q[at] = load_piece<false>(p, head + column);
         }
         load(p.k, first, k);
         load(p.v, first, v);
@@ -222,9 +236,9 @@ struct DecodeShared {
     bool is_last;
 };
 
-template <class T, u32 D, u32 WAVES, u32 HEADS, bool IS_ALIGNED>
+template <class T, u32 D, u32 WAVES, u32 HEADS, class Grain>
 LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, WAVES>& shared) {
-    using WaveScan = Scan<T, D, WAVES, HEADS, IS_ALIGNED>;
+    using WaveScan = Scan<T, D, WAVES, HEADS, Grain>;
     u32 part_len = task.length, parts = 1;
     if (task.length > WaveScan::MOST_UNSPLIT) {
         part_len = round_up(divide_up(task.length, task.most_parts), WaveScan::WAVE_KEYS);
@@ -274,7 +288,7 @@ LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, W
     });
 }
 
-template <class T, u32 D, u32 THREADS, bool IS_ALIGNED = true>
+template <class T, u32 D, u32 THREADS, class Grain = Bytes16>
 LF_DEVICE void decode(const DecodeParams& p) {
     constexpr u32 WAVES = THREADS / WAVE;
     LF_SHARED DecodeShared<D, WAVES> shared;
@@ -301,17 +315,16 @@ LF_DEVICE void decode(const DecodeParams& p) {
     task.part = slot;
     task.most_parts = p.slots.value;
 
-    if (task.heads <= p.slots.value &&
-        task.length <= Scan<T, D, WAVES, 1, IS_ALIGNED>::MOST_UNSPLIT) {
+    if (task.heads <= p.slots.value && task.length <= Scan<T, D, WAVES, 1, Grain>::MOST_UNSPLIT) {
         if (slot >= task.heads) return;
         task.first_head += slot;
         task.heads = 1;
         task.part = 0;
     }
     if (task.heads == 1) {
-        attend<T, D, WAVES, 1, IS_ALIGNED>(p, task, shared);
+        attend<T, D, WAVES, 1, Grain>(p, task, shared);
     } else {
-        attend<T, D, WAVES, TILE_HEADS, IS_ALIGNED>(p, task, shared);
+        attend<T, D, WAVES, TILE_HEADS, Grain>(p, task, shared);
     }
 }
 

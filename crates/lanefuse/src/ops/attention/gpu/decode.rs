@@ -2,7 +2,7 @@
 //! as many blocks as the GPU can hold at once, and the kernel decides which of them it needs.
 
 use super::{
-    BASELINE_KERNELS, BROAD_HEAD, COMMON, LONG_HEAD, Params, has_broad_heads, has_regular_heads,
+    BASELINE_KERNELS, BROAD_HEAD, COMMON, LONG_HEAD, Params, has_broad_heads, has_usual_heads,
     kernel_for,
 };
 use crate::backend::DeviceInfo;
@@ -10,7 +10,7 @@ use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::attention::Problem;
-use crate::ops::common::gpu::{DIVISOR, Divisor};
+use crate::ops::common::gpu::{DIVISOR, Divisor, VECTOR_BYTES};
 use crate::tensor::ScratchSize;
 
 // These mirror the kernels.
@@ -46,13 +46,15 @@ static BROAD_KERNELS: [Kernel; 2] = {
     let [kernel, ..] = family(NARROW_THREADS, "256, 128");
     kernel.blocks_per_unit(3).for_each_16_bit_float()
 };
-/// For heads that do not start at whole vectors. Gathering those takes more registers.
-static MISALIGNED_KERNELS: [Kernel; 3] =
-    Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", NARROW_THREADS)
-        .blocks_per_unit(2)
-        .arguments("128, 128, false")
-        .starting_early()
-        .for_each_float();
+/// For heads that are not whole, aligned vectors. Gathering those takes more registers.
+static WORD_KERNELS: [Kernel; 3] = {
+    let [kernel, ..] = family(NARROW_THREADS, "128, 128, u32");
+    kernel.blocks_per_unit(3).for_each_float()
+};
+static HALF_WORD_KERNELS: [Kernel; 2] = {
+    let [kernel, ..] = family(NARROW_THREADS, "128, 128, u16");
+    kernel.blocks_per_unit(2).for_each_16_bit_float()
+};
 
 macro_rules! variant {
     ($name:literal, $about:literal, $short:ident, $long:ident) => {
@@ -60,8 +62,8 @@ macro_rules! variant {
         Variant::gpu($name, $about, &$long, |problem, operands, launcher| unsafe {
             launch(kernel_for(problem, [&$short, &$long]), problem, operands, launcher)
         })
-        .borrowing(const { &[&$short, &MISALIGNED_KERNELS] })
-        .accepting(|problem| has_few_tiles(problem).and(has_regular_heads(problem)))
+        .borrowing(const { &[&$short, &WORD_KERNELS, &HALF_WORD_KERNELS] })
+        .accepting(|problem| has_few_tiles(problem).and(has_usual_heads(problem)))
         .with_scratch(scratch)
         .synchronising()
     };
@@ -121,7 +123,7 @@ unsafe fn broad(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
     let kernel = Kernel::for_dtype(&BROAD_KERNELS, problem.dtype);
     // SAFETY: the caller's promises are passed on.
     unsafe {
-        match Params::new(problem, operands).is_aligned() {
+        match Params::new(problem, operands).has_heads_in(VECTOR_BYTES, problem) {
             true => launch(kernel, problem, operands, launcher),
             false => super::baseline(problem, operands, launcher),
         }
@@ -135,10 +137,10 @@ unsafe fn launch(
     launcher: &Launcher<'_>,
 ) -> Result<()> {
     let common = Params::new(problem, operands);
-    let kernel = if common.is_aligned() {
-        kernel
-    } else {
-        Kernel::for_dtype(&MISALIGNED_KERNELS, problem.dtype)
+    let kernel = match [VECTOR_BYTES, 4].map(|bytes| common.has_heads_in(bytes, problem)) {
+        [true, _] => kernel,
+        [_, true] => Kernel::for_dtype(&WORD_KERNELS, problem.dtype),
+        _ => Kernel::for_dtype(&HALF_WORD_KERNELS, problem.dtype),
     };
     let useful = (problem.keys / LEAST_PART_KEYS).clamp(TILE_HEADS, MAX_SLOTS);
     let slots = (kernel.resident_blocks(operands.device.units) / tiles(problem)).clamp(1, useful);

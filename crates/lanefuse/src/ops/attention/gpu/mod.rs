@@ -8,7 +8,7 @@ use super::{Problem, Tensors};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+use crate::ops::common::gpu as common;
 
 // These mirror the constants in the kernels.
 const THREADS: usize = 128;
@@ -45,6 +45,10 @@ pub(super) const TILES: Variant<Problem> = Variant::gpu(
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "A wave takes a query; any head", &BASELINE_KERNELS, baseline);
+
+fn has_usual_heads(problem: &Problem) -> Result<(), &'static str> {
+    if problem.head_len <= LONG_HEAD { Ok(()) } else { Err("heads of up to 128 elements") }
+}
 
 fn has_regular_heads(problem: &Problem) -> Result<(), &'static str> {
     match problem.head_len <= LONG_HEAD && problem.head_len.is_multiple_of(8) {
@@ -101,10 +105,11 @@ impl Params {
         }
     }
 
-    /// Whether the inputs' heads start at whole vectors.
-    fn is_aligned(&self) -> bool {
+    /// Whether the inputs' heads are whole, aligned units of so many bytes.
+    fn has_heads_in(&self, bytes: usize, problem: &Problem) -> bool {
         let Tensors { q, k, v, .. } = &self.tensors;
-        [q, k, v].iter().all(|it| it.is_aligned(VECTOR_BYTES))
+        (problem.head_len * problem.dtype.size()).is_multiple_of(bytes)
+            && [q, k, v].iter().all(|it| it.is_aligned(bytes))
     }
 }
 

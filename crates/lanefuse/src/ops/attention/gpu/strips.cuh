@@ -81,8 +81,10 @@ struct Share {
     u32 head;
     u32 first;
     u32 end;
+    bool is_ragged;
 
-    LF_DEVICE Share(const Params& p, u32 heads, u32 tokens, bool work_grows) : end(tokens) {
+    LF_DEVICE Share(const Params& p, u32 heads, u32 tokens, bool work_grows, bool is_ragged)
+        : end(tokens), is_ragged(is_ragged) {
         const u32 tiles = divide_up(tokens, SIDE), block = p.first_block + block_index();
         const u32 earlier = block / tiles / p.section_heads * p.section_heads;
         const u32 abreast = smaller(p.section_heads, p.batch * heads - earlier);
@@ -98,7 +100,7 @@ struct Share {
     LF_DEVICE Window window(const Params& p, const Heads& tensor, u32 head, u32 from,
                             u32 to) const {
         return {tensor.at<u8>(sequence, from, head), tensor.token_step, i32(to - from),
-                i32(p.head_len)};
+                i32(p.head_len), is_ragged};
     }
 
     LF_DEVICE Window own(const Params& p, const Heads& tensor) const {
@@ -231,14 +233,14 @@ struct Softmax {
     }
 };
 
-template <class T, u32 PARTS>
+template <class T, u32 PARTS, bool IS_RAGGED = false>
 LF_DEVICE void forward(const Params& p) {
     struct Room {
         Tokens<PARTS> q;
         KeyStage<PARTS> stages[STAGES];
     };
     Room& room = matrix::room<Room>();
-    const Share share(p, p.heads(), p.queries, true);
+    const Share share(p, p.heads(), p.queries, true, IS_RAGGED);
     const Sight sight(p, share);
     await_earlier_launches();
     room.q.start(Feed::of(share.own(p, p.q)));

@@ -51,11 +51,8 @@ struct OwnSummaries {
                                 ? *p.lse.at<f32>(share.sequence, share.first + row, share.head)
                                 : 0;
             LF_UNROLL
-            for (u32 at = 0; at < 2 * PARTS; ++at) {
-                const u32 vector = 4 * at + Strip::quarter();
-                out[own][at] = {};
-                if (window.has(row, vector)) out[own][at] = *window.at(row, vector);
-            }
+            for (u32 at = 0; at < 2 * PARTS; ++at)
+                out[own][at] = window.load_vector(row, 4 * at + Strip::quarter());
         }
     }
 
@@ -133,7 +130,7 @@ LF_DEVICE void weigh(Strip& scores, Strip& grads, f32 scale_log2, Lse lse_log2, 
         grads.at[at] = scores.at[at] * (grads.at[at] - mean(at));
 }
 
-template <class T, u32 PARTS>
+template <class T, u32 PARTS, bool IS_RAGGED = false>
 LF_DEVICE void of_queries(const BackwardParams& p) {
     struct Room {
         Tokens<PARTS> q;
@@ -141,7 +138,7 @@ LF_DEVICE void of_queries(const BackwardParams& p) {
         KeyStage<PARTS> stages[STAGES];
     };
     Room& room = matrix::room<Room>();
-    const Share share(p, p.heads(), p.queries, true);
+    const Share share(p, p.heads(), p.queries, true, IS_RAGGED);
     Sight sight(p, share);
     if (!p.grad_q.is_present()) sight.most = 0;
     await_earlier_launches();
@@ -172,22 +169,25 @@ LF_DEVICE void of_queries(const BackwardParams& p) {
     if (p.grad_q.is_present()) sums.store(share.own(p, p.grad_q), room.q);
 }
 
-template <class T, u32 PARTS>
+// With heads of four parts, registers hold only one of the two sums, and a launch is asked for one.
+template <class T, u32 PARTS, bool IS_RAGGED = false>
 LF_DEVICE void of_keys(const BackwardParams& p) {
+    constexpr bool HOLDS_BOTH = PARTS <= 2;
     struct Room {
         Tokens<PARTS> k;
         Tokens<PARTS> v;
         QueryStage<PARTS> stages[STAGES];
     };
     Room& room = matrix::room<Room>();
-    const Share share(p, p.kv_heads, p.keys, false);
+    const Share share(p, p.kv_heads, p.keys, false, IS_RAGGED);
     const Audience audience(p, share);
     await_earlier_launches();
     room.k.start(Feed::of(share.own(p, p.k)));
     room.v.start(Feed::of(share.own(p, p.v)));
     auto ring = audience.begin_ring(p, room.stages);
 
-    Sums<T, PARTS> of_k, of_v;
+    Sums<T, PARTS> of_k, second;
+    Sums<T, PARTS>& of_v = HOLDS_BOTH ? second : of_k;
     for (u32 head = share.head * p.group; head < (share.head + 1) * p.group; ++head) {
         for (u32 start = audience.begin; start < p.queries; start += SIDE) {
             const QueryStage<PARTS>& stage = ring.next();
@@ -205,17 +205,28 @@ LF_DEVICE void of_keys(const BackwardParams& p) {
                 },
                 [&](u32 at) { return summaries.mean[Strip::first_column() + Strip::offset(at)]; });
             const Factor weights = rounded<T>(scores), grad_scores = rounded<T>(grads);
-            of_v.start_adding(weights, stage.grad_out);
-            of_k.start_adding(grad_scores, stage.q);
-            of_k.await();
+            if constexpr (HOLDS_BOTH) {
+                of_v.start_adding(weights, stage.grad_out);
+                of_k.start_adding(grad_scores, stage.q);
+                of_k.await();
+            } else {
+                const bool is_for_k = p.grad_k.is_present();
+                Factor factor;
+                LF_UNROLL
+                for (u32 at = 0; at < Strip::VALUES / 2; ++at)
+                    factor.words[at] = is_for_k ? grad_scores.words[at] : weights.words[at];
+                of_v.start_adding(factor, is_for_k ? stage.q : stage.grad_out);
+            }
             of_v.await();
         }
     }
     // Without a step, the keys may still be on their way to where the sums go.
     if (p.queries == 0) matrix::await_tiles();
 
-    of_k.for_each([&](u32, f32& sum) { sum *= p.scale; });
-    if (p.grad_k.is_present()) of_k.store(share.own(p, p.grad_k), room.k);
+    if (p.grad_k.is_present()) {
+        of_k.for_each([&](u32, f32& sum) { sum *= p.scale; });
+        of_k.store(share.own(p, p.grad_k), room.k);
+    }
     if (p.grad_v.is_present()) of_v.store(share.own(p, p.grad_v), room.v);
 }
 
