@@ -116,10 +116,17 @@ impl Shape {
         ]
     }
 
-    fn awkward(device: &DeviceInfo) -> [Self; 4] {
+    fn awkward(device: &DeviceInfo) -> [Self; 6] {
         let rows = scaled(device, 4096);
-        [[rows, 1024, 1024], [rows, 1023, 1024], [rows, 1024, 1023], [8, 4096, 4096]]
-            .map(|sizes| shape(F16, "NT", sizes))
+        [
+            [rows, 1024, 1024],
+            [rows, 1023, 1024],
+            [rows, 1024, 1023],
+            [rows / 4, 50_257, 768],
+            [rows / 4, 1023, 513],
+            [8, 4096, 4096],
+        ]
+        .map(|sizes| shape(F16, "NT", sizes))
     }
 
     fn operations(&self) -> usize {
@@ -152,6 +159,11 @@ impl Checked for ForwardOp {
             shape(BF16, "NN", [129, 264, 136]).widened().forward(Some(BF16)),
             shape(F16, "NN", [257, 520, 264]).accumulating().forward(Some(F16)),
             shape(BF16, "NT", [33, 50_257, 64]).forward(Some(BF16)),
+            // A GPU's library gets padded copies of these, and of the last two in several panels.
+            shape(F16, "NN", [2055, 1285, 771]).accumulating().forward(Some(F16)),
+            shape(BF16, "TT", [2055, 1280, 771]).forward(Some(F32)),
+            shape(BF16, "NT", [1024, 20_011, 520]).forward(Some(BF16)),
+            shape(F16, "TN", [9001, 1027, 1030]).widened().accumulating().forward(Some(F32)),
             shape(BF16, "TN", [64, 72, 40_000]).forward(None),
             shape(F32, "NT", [1, 1000, 1025]).forward(Some(F32)),
             shape(F16, "NN", [70_000, 8, 8]).forward(None),
@@ -207,6 +219,7 @@ impl Checked for BackwardOp {
             shape(F16, "NT", [520, 1032, 264]).widened().accumulating().backward(),
             shape(BF16, "TT", [136, 72, 200]).accumulating().backward(),
             shape(F32, "NN", [301, 259, 267]).accumulating().backward(),
+            shape(F16, "NT", [2055, 1285, 1027]).widened().accumulating().backward(),
             shape(BF16, "NN", [70_001, 40, 24]).widened().backward(),
         ];
         cases.extend(real.map(|case| case.sized(Size::Real)));

@@ -16,7 +16,11 @@ pub(super) struct Factor {
 
 impl Factor {
     pub(super) fn new(operands: &Operands, slot: usize, is_transposed: bool) -> Self {
-        Self { rows: operands.rows(slot), is_transposed: is_transposed.into() }
+        Self::of_rows(operands.rows(slot), is_transposed)
+    }
+
+    pub(super) fn of_rows(rows: Rows, is_transposed: bool) -> Self {
+        Self { rows, is_transposed: is_transposed.into() }
     }
 
     pub(super) fn transposed(self) -> Self {

@@ -1,7 +1,9 @@
 //! How the ops are launched on a GPU of either vendor.
 
 mod library;
+mod staging;
 
+use self::staging::Panels;
 use super::Problem;
 use super::backward::{bias_scratch, sum_bias};
 use super::product::Product;
@@ -11,6 +13,7 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::layout::DType;
 use crate::ops::common::gpu::{self as common, TILE_BYTES, VECTOR_BYTES};
+use crate::ops::copy::ROW_COPIER;
 use crate::ops::sum::SumOp;
 use crate::tensor::ScratchSize;
 
@@ -58,11 +61,12 @@ pub(super) const LIBRARY: Variant<Problem> = Variant::gpu(
     // SAFETY: only the dispatcher calls this, with the promises that a launch needs.
     |problem, operands, launcher| unsafe { launch(problem, operands, launcher, by_library) },
 )
-.borrowing(const { &[STRIP_KERNELS.as_flattened()] })
+.borrowing(const { &[STRIP_KERNELS.as_flattened(), ROW_COPIER] })
 .through_blas()
 .running::<SumOp>()
 .with_scratch(|problem, device| {
-    ScratchSize::bytes(WORKSPACE_BYTES + WORKSPACE_ALIGNMENT).max(bias_scratch(problem, device))
+    let bytes = WORKSPACE_ALIGNMENT + WORKSPACE_BYTES + staging::room_bytes(problem);
+    ScratchSize::bytes(bytes).max(bias_scratch(problem, device))
 });
 
 pub(super) const STRIPS: Variant<Problem> = Variant::gpu(
@@ -112,6 +116,17 @@ unsafe fn launch(
 }
 
 unsafe fn by_library(product: &Product, call: &Call<'_>) -> Result<()> {
+    let workspace = call.operands.scratch.address.next_multiple_of(WORKSPACE_ALIGNMENT);
+    // SAFETY: the caller vouches for the product, and the scratch has the room behind the workspace.
+    unsafe {
+        match Panels::new(product, call.dtype) {
+            Some(panels) => panels.launch(call, workspace + WORKSPACE_BYTES, by_library_as_it_lies),
+            None => by_library_as_it_lies(product, call),
+        }
+    }
+}
+
+unsafe fn by_library_as_it_lies(product: &Product, call: &Call<'_>) -> Result<()> {
     let blas = call.launcher.gpu.blas()?.expect("the variant runs only where there is one");
     let translation = library::translate(product, call.dtype, blas, call.operands.scratch);
     // SAFETY: all three describe the caller's product, and the scratch holds the workspace.
