@@ -13,7 +13,7 @@ const THREADS: u32 = 256;
 static SOURCE: Source = Source {
     name: "elementwise_activation.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::ACTIVATION, &common::PIECE, &common::ROWS],
+    includes: &[&common::ACTIVATION, &common::PACKS, &common::PIECE],
 };
 
 const fn family(function: &'static str) -> [Kernel; 3] {
@@ -24,11 +24,12 @@ const fn family(function: &'static str) -> [Kernel; 3] {
 }
 
 static VECTOR_KERNELS: [Kernel; 3] = family("activation::vectors");
+static RAGGED_KERNELS: [Kernel; 3] = family("activation::ragged");
 static BASELINE_KERNELS: [Kernel; 3] = family("activation::baseline");
 
 pub(super) const VECTORS: Variant<Problem> =
     Variant::gpu("vectors", "Sixteen bytes a thread", &VECTOR_KERNELS, launch::<true>)
-        .borrowing(const { &[&BASELINE_KERNELS] });
+        .borrowing(const { &[&RAGGED_KERNELS] });
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "An element a thread", &BASELINE_KERNELS, launch::<false>);
@@ -40,6 +41,8 @@ struct Params {
     is_gated: u32,
     gelu: u32,
     gating: Gating,
+    /// The most elements by which a row of `y` starts past a whole vector.
+    most_lead: u32,
 }
 
 // SAFETY: the kernel's struct has the fields of `Walk` and then the others, in this order.
@@ -47,7 +50,6 @@ unsafe impl gpu::Params for Params {
     const NAME: &'static str = "activation::Params";
 }
 
-/// Rows that are not whole vectors get the baseline's kernel.
 unsafe fn launch<const IN_VECTORS: bool>(
     problem: &Problem,
     operands: &Operands,
@@ -56,14 +58,24 @@ unsafe fn launch<const IN_VECTORS: bool>(
     let (walk, per_vector) = (Walk::new(problem, operands), VECTOR_BYTES / problem.dtype.size());
     let is_whole = walk.columns.is_multiple_of(per_vector)
         && [&walk.gate, &walk.up, &walk.y].iter().all(|it| it.is_aligned(VECTOR_BYTES));
-    let (family, width) =
-        if IN_VECTORS && is_whole { (&VECTOR_KERNELS, per_vector) } else { (&BASELINE_KERNELS, 1) };
+    let most_lead = if walk.y.is_aligned(VECTOR_BYTES) { 0 } else { per_vector - 1 };
+    let (family, row_threads) = match (IN_VECTORS, is_whole) {
+        (true, true) => (&VECTOR_KERNELS, walk.columns / per_vector),
+        (true, false) => (&RAGGED_KERNELS, (most_lead + walk.columns).div_ceil(per_vector)),
+        (false, _) => (&BASELINE_KERNELS, walk.columns),
+    };
     let (is_gated, gelu, gating) = match problem.function {
         Function::Gelu(kind) => (false, kind, Gating::new(GluKind::default(), 0.0, 0.0)),
         Function::Glu(gating) => (true, GeluKind::default(), gating),
     };
-    let params = Params { walk, is_gated: is_gated.into(), gelu: gelu as u32, gating };
-    let blocks = (problem.elements / width).div_ceil(THREADS as usize);
+    let params = Params {
+        walk,
+        is_gated: is_gated.into(),
+        gelu: gelu as u32,
+        gating,
+        most_lead: most_lead as u32,
+    };
+    let blocks = (walk.rows * row_threads).div_ceil(THREADS as usize);
     // SAFETY: the walk stays within the validated operands, which are aligned if the kernel needs that.
     unsafe { launcher.launch(Kernel::for_dtype(family, problem.dtype), blocks, &params) }
 }

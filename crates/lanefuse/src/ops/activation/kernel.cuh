@@ -3,8 +3,8 @@
 #pragma once
 
 #include "activation.cuh"
+#include "packs.cuh"
 #include "piece.cuh"
-#include "rows.cuh"
 
 namespace lf::activation {
 
@@ -19,6 +19,7 @@ struct Params {
     u32 is_gated;
     GeluKind gelu;
     Gating gating;
+    u32 most_lead;
 };
 
 // The formula is chosen once for the piece, so that its elements' steps interleave.
@@ -62,6 +63,31 @@ LF_DEVICE void pieces(const Params& p) {
 template <class T>
 LF_DEVICE void vectors(const Params& p) {
     pieces<T, PER_VECTOR<T>>(p);
+}
+
+// For rows of any length and alignment. Packs are counted from the vector of `y` in which a row
+// starts, so all but its first and last are stored whole.
+template <class T>
+LF_DEVICE void ragged(const Params& p) {
+    constexpr u32 WIDTH = PER_VECTOR<T>;
+    using Own = Pack<T, WIDTH>;
+    await_earlier_launches();
+    const u64 per_row = (p.most_lead + p.columns + WIDTH - 1) / WIDTH;
+    u64 pack = u64(block_index()) * THREADS + thread_index();
+    LF_NO_UNROLL
+    for (; pack < p.rows * per_row; pack += u64(block_count()) * THREADS) {
+        const u32 row = p.rows == 1 ? 0 : pack / per_row;
+        T* y = p.y.start<T>(row);
+        const u32 lead = reinterpret_cast<u64>(y) / sizeof(T) % WIDTH;
+        const Extent extent = extent_of(pack - row * per_row, WIDTH, lead, p.columns);
+        const auto load = [&](const Rows& rows) {
+            return __builtin_bit_cast(Piece<T>, Own::load(rows.start<const T>(row), extent));
+        };
+        const Piece<T> gate = load(p.gate);
+        Piece<T> up = {};
+        if (p.is_gated) up = load(p.up);
+        __builtin_bit_cast(Own, apply(p, gate, up)).store(y, extent);
+    }
 }
 
 template <class T>

@@ -4,7 +4,7 @@ use super::{Call, Problem};
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
-use crate::layout::DType;
+use crate::layout::{DType, Rows};
 use crate::ops::common::flat;
 use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
 
@@ -72,11 +72,38 @@ unsafe fn launch<const IN_VECTORS: bool>(
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let (call, y_type) = (Call::new(problem, operands), problem.y.dtype());
-    let (family, width) = match IN_VECTORS {
-        true => (&VECTOR_KERNELS, VECTOR_BYTES / y_type.size()),
-        false => (&BASELINE_KERNELS, 1),
-    };
+    let family = if IN_VECTORS { &VECTOR_KERNELS } else { &BASELINE_KERNELS };
+    let kernel = family.iter().find(|it| may_launch(problem, it)).expect("the family is whole");
+    let call = Call::new(problem, operands);
+    // SAFETY: the operands were validated.
+    unsafe { launch_call::<IN_VECTORS>(kernel, call, problem.y.dtype(), launcher) }
+}
+
+/// All that [`copy_rows`] launches.
+pub(crate) static ROW_COPIER: &[Kernel] = std::slice::from_ref(&VECTOR_KERNELS[3]);
+
+/// Queues a copy of so many rows and columns, as a step of another op. An absent source gives zeros.
+///
+/// # Safety
+///
+/// Both tensors must have them, and be apart.
+pub(crate) unsafe fn copy_rows(
+    [from, to]: [Rows; 2],
+    sizes: [usize; 2],
+    dtype: DType,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch_call::<true>(&ROW_COPIER[0], Call::plain([from, to], sizes), dtype, launcher) }
+}
+
+unsafe fn launch_call<const IN_VECTORS: bool>(
+    kernel: &'static Kernel,
+    call: Call,
+    y_type: DType,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
+    let width = if IN_VECTORS { VECTOR_BYTES / y_type.size() } else { 1 };
     let lead = match call.rows {
         1 => flat::lead(call.y.address(0), y_type.size()) % width,
         _ if call.y.is_aligned(VECTOR_BYTES) => 0,
@@ -95,8 +122,7 @@ unsafe fn launch<const IN_VECTORS: bool>(
         y_size: y_type.size() as u32,
         y_type: DType::FLOATS.iter().position(|&it| it == y_type).unwrap_or(0) as u32,
     };
-    let kernel = family.iter().find(|it| may_launch(problem, it)).expect("the family is whole");
     let blocks = (call.rows * params.packs_per_row).div_ceil((THREADS * packs_per_thread) as usize);
-    // SAFETY: the packs stay within the validated operands.
+    // SAFETY: the packs stay within the call's rows.
     unsafe { launcher.launch_rows(kernel, blocks, |first_block| Params { first_block, ..params }) }
 }

@@ -69,15 +69,23 @@ template <class E, bool IN_VECTORS>
 LF_DEVICE void write_elements(const Place& place, bool is_fill, u64 pattern) {
     constexpr u32 N = IN_VECTORS ? PER_VECTOR<E> : 1;
     // All loads come before any store, or each would wait for the one before.
-    E elements[N];
+    struct {
+        E elements[N];
+    } pack;
     LF_UNROLL
     for (u32 at = 0; at < N; ++at) {
         const bool is_loaded = !is_fill && place.extent.has(at);
-        elements[at] = is_loaded ? reinterpret_cast<const E*>(place.x)[at] : E(pattern);
+        pack.elements[at] = is_loaded ? reinterpret_cast<const E*>(place.x)[at] : E(pattern);
+    }
+    if constexpr (IN_VECTORS && sizeof(E) > 1) {
+        // Only a row's first and last packs can be partial, and the others are aligned in `y`.
+        if (place.extent.end - place.extent.begin == N)
+            return store_whole(reinterpret_cast<Bytes16*>(place.y),
+                               __builtin_bit_cast(Bytes16, pack));
     }
     LF_UNROLL
     for (u32 at = 0; at < N; ++at) {
-        if (place.extent.has(at)) reinterpret_cast<E*>(place.y)[at] = elements[at];
+        if (place.extent.has(at)) reinterpret_cast<E*>(place.y)[at] = pack.elements[at];
     }
 }
 

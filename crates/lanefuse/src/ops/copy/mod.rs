@@ -8,6 +8,7 @@ mod reference;
 mod specs;
 
 pub use api::{CopyTensor, Fill, Scale};
+pub(crate) use gpu::{ROW_COPIER, copy_rows};
 pub(crate) use specs::{CopyOp, ScaleOp};
 
 use crate::dispatch::{Feature, Operands, Variant};
@@ -78,23 +79,28 @@ struct Call {
 }
 
 impl Call {
-    fn new(problem: &Problem, operands: &Operands) -> Self {
-        let is_fill = matches!(problem.work, Work::Fill(_));
-        let [(from, x), (to, y)] =
-            if is_fill { [FILLED; 2] } else { [X, Y] }.map(|slot| operands.tensor(slot));
-        let [x, y] = flat::longest_rows([*x, *y]);
-        let plain = Self {
-            x: Rows::new(from, &x),
-            y: Rows::new(to, &y),
-            rows: y.row_count(),
-            columns: y.row_len(),
+    fn plain([x, y]: [Rows; 2], [rows, columns]: [usize; 2]) -> Self {
+        Self {
+            x,
+            y,
+            rows,
+            columns,
             pattern: 0,
             factor: Number::constant(1.0),
             step: Integer::constant(0),
             seed: 0,
             offset: 0,
             is_stochastic: 0,
-        };
+        }
+    }
+
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        let is_fill = matches!(problem.work, Work::Fill(_));
+        let [(from, x), (to, y)] =
+            if is_fill { [FILLED; 2] } else { [X, Y] }.map(|slot| operands.tensor(slot));
+        let [x, y] = flat::longest_rows([*x, *y]);
+        let rows = [Rows::new(from, &x), Rows::new(to, &y)];
+        let plain = Self::plain(rows, [y.row_count(), y.row_len()]);
         match problem.work {
             Work::Move | Work::RoundToNearest => plain,
             Work::Fill(pattern) => Self { x: Rows::ABSENT, pattern, ..plain },

@@ -80,7 +80,7 @@ impl Checked for CrossEntropyOp {
 
         // Around what each variant holds.
         let lengths = [7, 1024, 2048, 1025, 2057, 16_384, 8192, 16_393, 50_257, 50_304, 131_080];
-        let mut real: Vec<_> = edges(&lengths).collect();
+        let mut real: Vec<_> = edges(&lengths).chain(edges(&[512, 17, 511, 513])).collect();
         real.push(mixed(BF16, &[24, 50_304], 50_257, I32, None));
         real.extend([51_200, 51_208, 102_408].map(|len| mixed(F16, &[4, len], len, I32, None)));
         real.push(mixed(F32, &[3, 1 << 21], 1 << 21, I32, None));

@@ -1,10 +1,12 @@
-// cross_entropy. A block takes a row, and holds as much of it as it can in registers from the sum
-// to the gradient. The rest it reads again, from the cache. Memory bandwidth bounds it, with each
-// element's two exponentials close behind. The gradient may replace the logits.
+// cross_entropy. Unless rows are short, a block takes one, and holds as much of it as it can in
+// registers from the sum to the gradient. The rest it reads again, from the cache. Memory bandwidth
+// bounds it, with each element's two exponentials close behind. The gradient may replace the
+// logits.
 #pragma once
 
 #include "mass.cuh"
 #include "per_row.cuh"
+#include "runs.cuh"
 #include "span.cuh"
 
 namespace lf::cross_entropy {
@@ -23,9 +25,10 @@ struct Params {
     u32 classes;
     f32 grad_scale;
     u32 rows_ahead;
+    u32 lanes_log2;
 };
 
-// What the first thread looks up for the block, in shared memory.
+// What is looked up for a row. A block's first thread does that, into shared memory.
 struct Target {
     u32 column;
     bool is_ignored;
@@ -42,6 +45,19 @@ struct Target {
         is_class = u64(given) < p.classes;
         logit = u64(given) < p.classes ? to_f32(logits[given]) : 0;
     }
+
+    // A sum of NaN spoils all of a row's results.
+    LF_DEVICE void check(Mass& mass) const {
+        if (!is_class || !mass.is_distribution()) mass.sum = not_a_number();
+    }
+
+    LF_DEVICE f32 loss(const Mass& mass) const {
+        return is_ignored ? 0 : mul_add(fast_log2(mass.sum), LN_2, mass.peak - logit);
+    }
+
+    LF_DEVICE f32 own_gradient(const Mass& mass, f32 inverse_sum) const {
+        return mul_add(mass.weight(logit, LOG2_E), inverse_sum, -1) * scale;
+    }
 };
 
 // Writes all of a row's results once its mass is known. `write_weights(weigh)` must write
@@ -49,11 +65,8 @@ struct Target {
 template <class T, u32 THREADS, class WriteWeights>
 LF_DEVICE void finish(const Params& p, u32 row, const Target& target, Mass mass,
                       WriteWeights write_weights) {
-    if (!target.is_class || !mass.is_distribution()) mass.sum = not_a_number();
-    if (thread_index() == 0) {
-        const f32 loss = mul_add(fast_log2(mass.sum), LN_2, mass.peak - target.logit);
-        *p.loss.start<f32>(row) = target.is_ignored ? 0 : loss;
-    }
+    target.check(mass);
+    if (thread_index() == 0) *p.loss.start<f32>(row) = target.loss(mass);
     if (!p.grad_logits.is_present()) return;
 
     T* gradient = p.grad_logits.start<T>(row);
@@ -65,10 +78,8 @@ LF_DEVICE void finish(const Params& p, u32 row, const Target& target, Mass mass,
         gradient[column] = T{};
     // Mending the target's element afterwards spares every other one a comparison.
     block_sync();
-    if (thread_index() == 0 && target.is_class && !target.is_ignored) {
-        const f32 surplus = mul_add(mass.weight(target.logit, LOG2_E), inverse, -1);
-        gradient[target.column] = from_f32<T>(surplus * target.scale);
-    }
+    if (thread_index() == 0 && target.is_class && !target.is_ignored)
+        gradient[target.column] = from_f32<T>(target.own_gradient(mass, inverse));
 }
 
 // COUNT vectors of each thread, which lie THREADS apart.
@@ -159,6 +170,56 @@ LF_DEVICE void in_registers(const Params& p) {
         for (u32 start = Held::LEN; start < span.vector_count; start += Streamed::LEN)
             Streamed(span, start).write(vectors, weigh);
     });
+}
+
+// For few classes: a run of lanes holds a row, and there is no barrier.
+template <class T>
+LF_DEVICE void in_lanes(const Params& p) {
+    constexpr u32 THREADS = 128, MAX_RUN = 32, HELD = 16;
+    const u32 lanes = 1 << p.lanes_log2, lane = thread_index() & (lanes - 1);
+    const u32 wanted = p.first_row + ((block_index() * THREADS + thread_index()) >> p.lanes_log2);
+    // A run with no row has no classes, but still takes part in its wave's sums.
+    const bool has_row = wanted < p.rows;
+    const u32 row = has_row ? wanted : 0, classes = has_row ? p.classes : 0;
+    const T* logits = p.logits.start<const T>(row);
+    await_earlier_launches();
+
+    T held[HELD] = {};
+    LF_UNROLL
+    for (u32 at = 0; at < HELD; ++at) {
+        if (at * lanes + lane < classes) held[at] = logits[at * lanes + lane];
+    }
+    Target target = {};
+    if (has_row) target.look_up(p, row, logits);
+    Mass mass;
+    f32 weights[HELD];
+    LF_UNROLL
+    for (u32 at = 0; at < HELD; ++at) {
+        weights[at] = at * lanes + lane < classes ? to_f32(held[at]) : negative_infinity();
+        mass.peak = max_number(mass.peak, weights[at]);
+    }
+    mass.peak = reduce_run<MAX_RUN>(
+        mass.peak, p.lanes_log2, [](f32 own, auto other) { return max_number(own, other(own)); });
+    LF_UNROLL
+    for (f32& weight : weights) mass.sum += weight = mass.weight(weight, LOG2_E);
+    mass.sum = reduce_run<MAX_RUN>(mass.sum, p.lanes_log2,
+                                   [](f32 own, auto other) { return own + other(own); });
+    target.check(mass);
+    // The target's logit may be another lane's to overwrite.
+    wave_sync();
+    if (has_row && lane == 0) *p.loss.start<f32>(row) = target.loss(mass);
+    if (!has_row || !p.grad_logits.is_present()) return;
+
+    T* gradient = p.grad_logits.start<T>(row);
+    const u32 first_zero = target.is_ignored ? 0 : classes;
+    const f32 inverse = fast_reciprocal(mass.sum), factor = inverse * target.scale;
+    const f32 of_target = target.own_gradient(mass, inverse);
+    LF_UNROLL
+    for (u32 at = 0; at < HELD; ++at) {
+        const u32 column = at * lanes + lane;
+        const f32 value = column == target.column ? of_target : weights[at] * factor;
+        if (column < p.columns) gradient[column] = from_f32<T>(column < first_zero ? value : 0);
+    }
 }
 
 template <class T>

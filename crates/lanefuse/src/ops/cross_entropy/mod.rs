@@ -93,6 +93,7 @@ impl Op for CrossEntropyOp {
 
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::SHORT,
+        gpu::LANES,
         gpu::BLOCK,
         gpu::PAIR,
         gpu::WIDE,

@@ -102,6 +102,7 @@ impl<const IS_CENTRED: bool> Checked for NormOp<IS_CENTRED> {
             Self::random(F16, &[40]).case().with("eps", 4.0).without(slot(RSTD)),
             Self::random(BF16, &[2, 1, 2, 24]).residual(true).case().without(slot(SUM)),
             Self::random(BF16, &[1, 8192]).case().with("eps", 0.0),
+            Self::mixed(F32, &[3, 4099]).case(),
         ];
         cases.extend(Self::edges(&[1, 67, 1024, 136]));
 
@@ -143,6 +144,8 @@ impl<const IS_CENTRED: bool> Checked for NormOp<IS_CENTRED> {
             [65_536, 128],
             [8, 4096],
             [512, 4096],
+            [8, 1 << 15],
+            [128, 1 << 17],
             [8, 1 << 20],
         ]
         .map(|[rows, columns]| {

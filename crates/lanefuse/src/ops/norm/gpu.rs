@@ -5,6 +5,7 @@ use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu::{self as common, VECTOR_BYTES};
+use crate::tensor::ScratchSize;
 
 pub(super) static PARTS: Source = Source {
     name: "norm_parts.cuh",
@@ -13,34 +14,45 @@ pub(super) static PARTS: Source = Source {
 };
 static SOURCE: Source =
     Source { name: "norm.cuh", text: include_str!("kernel.cuh"), includes: &[&PARTS] };
+static PASSES_SOURCE: Source =
+    Source { name: "norm_passes.cuh", text: include_str!("passes.cuh"), includes: &[&SOURCE] };
 
 /// With a residual, the teams themselves ask for enough.
 const PREFETCHED_BYTES_PER_UNIT: usize = 24 << 10;
 /// For fewer bytes, asking costs more than it saves.
 const LEAST_PREFETCHED_ROW: usize = 512;
 
-const fn family(
+/// Of these ops or their gradients.
+pub(super) const fn family<P: gpu::Params>(
+    source: &'static Source,
     function: &'static str,
     arguments: &'static str,
-    threads: u32,
-    blocks_per_unit: u32,
+    [threads, blocks_per_unit]: [u32; 2],
 ) -> [Kernel; 3] {
-    let kernel = Kernel::new::<Params>(&SOURCE, function, threads).arguments(arguments);
+    let kernel = Kernel::new::<P>(source, function, threads).arguments(arguments);
     kernel.blocks_per_unit(blocks_per_unit).starting_early().for_each_float()
 }
 
+const fn usual(function: &'static str, arguments: &'static str, shape: [u32; 2]) -> [Kernel; 3] {
+    family::<Params>(&SOURCE, function, arguments, shape)
+}
+
 // The threads, the rows in a block and the limits on columns mirror the kernels' own.
-static HEADS_KERNELS: [Kernel; 3] = family("norm::wave", "8, 16", 128, 8);
-static SHORT_KERNELS: [Kernel; 3] = family("norm::wave", "32, 24", 128, 8);
-static WAVE_KERNELS: [Kernel; 3] = family("norm::wave", "32, 32", 128, 6);
-static BLOCK_KERNELS: [Kernel; 3] = family("norm::block", "128", 128, 6);
-static LONG_KERNELS: [Kernel; 3] = family("norm::block", "256", 256, 3);
-static VAST_KERNELS: [Kernel; 3] = family("norm::block", "512", 512, 1);
-static NARROW_KERNELS: [Kernel; 3] = family("norm::few", "128, 8", 128, 4);
-static WIDE_KERNELS: [Kernel; 3] = family("norm::few", "512, 16", 512, 1);
-static PASSES_KERNELS: [Kernel; 3] = family("norm::passes", "256, norm::PlainSum", 256, 4);
-static ENDLESS_KERNELS: [Kernel; 3] = family("norm::passes", "1024, norm::StagedSum", 1024, 1);
-static BASELINE_KERNELS: [Kernel; 3] = family("norm::baseline", "", 256, 1);
+static HEADS_KERNELS: [Kernel; 3] = usual("norm::wave", "8, 16", [128, 8]);
+static SHORT_KERNELS: [Kernel; 3] = usual("norm::wave", "32, 24", [128, 8]);
+static WAVE_KERNELS: [Kernel; 3] = usual("norm::wave", "32, 32", [128, 6]);
+static BLOCK_KERNELS: [Kernel; 3] = usual("norm::block", "128", [128, 6]);
+static LONG_KERNELS: [Kernel; 3] = usual("norm::block", "256", [256, 3]);
+static VAST_KERNELS: [Kernel; 3] = usual("norm::block", "512", [512, 1]);
+static NARROW_KERNELS: [Kernel; 3] = usual("norm::few", "128, 8", [128, 4]);
+static WIDE_KERNELS: [Kernel; 3] = usual("norm::few", "512, 16", [512, 1]);
+static BASELINE_KERNELS: [Kernel; 3] = usual("norm::baseline", "", [256, 1]);
+static PASSES_KERNELS: [Kernel; 3] =
+    family::<Params>(&PASSES_SOURCE, "norm::passes", "256, norm::PlainSum", [256, 4]);
+static ENDLESS_KERNELS: [Kernel; 3] =
+    family::<Params>(&PASSES_SOURCE, "norm::passes", "1024, norm::StagedSum", [1024, 1]);
+static SPLIT_KERNELS: [Kernel; 3] =
+    family::<SplitParams>(&PASSES_SOURCE, "norm::split", "256", [256, 4]);
 
 macro_rules! in_registers {
     ($name:literal, $about:literal, $kernels:ident, rows: $rows:literal, most: $most:literal) => {
@@ -77,7 +89,7 @@ pub(super) const WIDE: Variant<Problem> =
     in_registers!("wide", "512 threads; for a few rows", WIDE_KERNELS, rows: 1, most: 8192);
 
 /// Beyond these columns, a thread's plain sums would lose precision.
-const MOST_IN_PASSES: usize = 32_768;
+pub(super) const MOST_IN_PASSES: usize = 32_768;
 
 pub(super) const PASSES: Variant<Problem> = Variant::gpu(
     "passes",
@@ -96,8 +108,30 @@ pub(super) const ENDLESS: Variant<Problem> = Variant::gpu(
     endless,
 );
 
-pub(super) const BASELINE: Variant<Problem> =
-    Variant::gpu("baseline", "The same, an element at a time", &BASELINE_KERNELS, baseline);
+/// A thread merges each part.
+const MOST_PARTS: usize = 256;
+const LEAST_PART_COLUMNS: usize = 4096;
+const MOST_SPLIT_ROWS: usize = 1024;
+
+pub(super) const SPLIT: Variant<Problem> =
+    Variant::gpu("split", "Blocks share a row; for a few long ones", &SPLIT_KERNELS, split)
+        .accepting(|it| {
+            let lengths = LEAST_PART_COLUMNS + 1..=MOST_PARTS * MOST_IN_PASSES;
+            match it.rows <= MOST_SPLIT_ROWS && lengths.contains(&it.columns) {
+                true => Ok(()),
+                false => Err("up to 1024 rows of 4097 to 2^23 elements"),
+            }
+        })
+        .with_scratch(|it, _| {
+            ScratchSize::bytes(it.rows.min(MOST_SPLIT_ROWS) * parts(it) * size_of::<[f32; 3]>())
+        });
+
+pub(super) const BASELINE: Variant<Problem> = Variant::gpu(
+    "baseline",
+    "A block takes a row, an element at a time",
+    &BASELINE_KERNELS,
+    baseline,
+);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -116,6 +150,62 @@ struct Params {
 // SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
 unsafe impl gpu::Params for Params {
     const NAME: &'static str = "norm::Params";
+}
+
+impl Params {
+    fn new(problem: &Problem, operands: &Operands) -> Self {
+        let row_bytes = problem.columns * problem.dtype.size();
+        let rows_ahead = match problem.has_residual || row_bytes < LEAST_PREFETCHED_ROW {
+            true => 0,
+            false => operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes,
+        };
+        Self {
+            tensors: Tensors::new(problem, operands),
+            first_row: 0,
+            rows: problem.rows as u32,
+            columns: problem.columns as u32,
+            is_centred: problem.is_centred.into(),
+            inverse_columns: (problem.columns as f32).recip(),
+            eps: problem.eps,
+            rows_ahead: rows_ahead as u32,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct SplitParams {
+    common: Params,
+    /// The moments of each part of each row.
+    of_parts: usize,
+    parts: u32,
+    part_columns: u32,
+    /// Whether this is the second launch.
+    is_measured: u32,
+}
+
+// SAFETY: the kernel's struct has these fields in this order, the first as its base.
+unsafe impl gpu::Params for SplitParams {
+    const NAME: &'static str = "norm::SplitParams";
+}
+
+fn parts(problem: &Problem) -> usize {
+    problem.columns.div_ceil(LEAST_PART_COLUMNS).min(MOST_PARTS)
+}
+
+unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let (kernel, parts) = (Kernel::for_dtype(&SPLIT_KERNELS, problem.dtype), parts(problem));
+    [false, true].into_iter().try_for_each(|is_measured| {
+        let params = SplitParams {
+            common: Params::new(problem, operands),
+            of_parts: operands.scratch.address,
+            parts: parts as u32,
+            part_columns: problem.columns.div_ceil(parts) as u32,
+            is_measured: is_measured.into(),
+        };
+        // SAFETY: the operands are valid for the problem, and the scratch has room for each part.
+        unsafe { launcher.launch(kernel, problem.rows * parts, &params) }
+    })
 }
 
 unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
@@ -147,22 +237,8 @@ unsafe fn launch(
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let tensors = Tensors::new(problem, operands);
-    let row_bytes = problem.columns * problem.dtype.size();
-    let rows_ahead = match problem.has_residual || row_bytes < LEAST_PREFETCHED_ROW {
-        true => 0,
-        false => operands.device.units * PREFETCHED_BYTES_PER_UNIT / row_bytes,
-    };
-    let params = |first_block| Params {
-        tensors,
-        first_row: first_block * block_rows as u32,
-        rows: problem.rows as u32,
-        columns: problem.columns as u32,
-        is_centred: problem.is_centred.into(),
-        inverse_columns: (problem.columns as f32).recip(),
-        eps: problem.eps,
-        rows_ahead: rows_ahead as u32,
-    };
+    let whole = Params::new(problem, operands);
+    let params = |first_block| Params { first_row: first_block * block_rows as u32, ..whole };
     let kernel = Kernel::for_dtype(family, problem.dtype);
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
     unsafe { launcher.launch_rows(kernel, problem.rows.div_ceil(block_rows), params) }

@@ -26,32 +26,56 @@ struct Params {
     u32 rows_ahead;
 };
 
-// The mean is kept in two parts, since one f32 is too coarse where it dwarfs the spread.
-struct Statistics {
+// The sums of some elements' differences from a centre, and of their squares.
+struct Moments {
     f32 centre = 0;
-    f32 drift = 0;
-    f32 rstd;
+    f32 first;
+    f32 second;
 
     // `for_each(visit)` hands `visit` this thread's elements, which lose the centre in the end.
     template <class Sum, u32 TEAM, class ForEach>
-    LF_DEVICE void measure(const Params& p, ForEach for_each) {
-        Sum first, second;
+    LF_DEVICE void measure(const Params& p, f32 inverse_count, ForEach for_each) {
+        Sum differences, squares;
         if (p.is_centred) {
             Sum plain;
             for_each([&](f32 x) { plain.add(x); });
             f32 total[] = {plain.total};
             Team<TEAM>::template total<0>(total);
-            centre = rounded_product(total[0], p.inverse_columns);
+            centre = rounded_product(total[0], inverse_count);
         }
         for_each([&](f32& x) {
             x -= centre;
-            first.add(x);
-            second.add(x * x);
+            differences.add(x);
+            squares.add(x * x);
         });
-        f32 totals[] = {first.total, second.total};
+        add_up<TEAM>(differences.total, squares.total);
+    }
+
+    template <u32 TEAM>
+    LF_DEVICE void add_up(f32 own_first, f32 own_second) {
+        f32 totals[] = {own_first, own_second};
         Team<TEAM>::template total<1>(totals);
-        if (p.is_centred) drift = totals[0] * p.inverse_columns;
-        rstd = fast_rsqrt(magnitude(totals[1] * p.inverse_columns - drift * drift) + p.eps);
+        first = totals[0], second = totals[1];
+    }
+};
+
+// The mean is kept in two parts, since one f32 is too coarse where it dwarfs the spread.
+struct Statistics {
+    f32 centre;
+    f32 drift;
+    f32 rstd;
+
+    static LF_DEVICE Statistics of(const Params& p, const Moments& of_row) {
+        const f32 drift = p.is_centred ? of_row.first * p.inverse_columns : 0;
+        const f32 variance = magnitude(of_row.second * p.inverse_columns - drift * drift);
+        return {of_row.centre, drift, fast_rsqrt(variance + p.eps)};
+    }
+
+    template <class Sum, u32 TEAM, class ForEach>
+    static LF_DEVICE Statistics measure(const Params& p, ForEach for_each) {
+        Moments moments;
+        moments.measure<Sum, TEAM>(p, p.inverse_columns, for_each);
+        return of(p, moments);
     }
 
     LF_DEVICE f32 normalize(f32 centred, f32 weight, f32 bias) const {
@@ -174,8 +198,7 @@ LF_DEVICE void row_in_registers(const Params& p) {
     LF_UNROLL
     for (u32 at = 0; at < PER_THREAD; ++at)
         values[at / WIDTH][at % WIDTH] = x[at / WIDTH][at % WIDTH];
-    Statistics statistics;
-    statistics.measure<PlainSum, TEAM>(p, [&](auto visit) {
+    const Statistics statistics = Statistics::measure<PlainSum, TEAM>(p, [&](auto visit) {
         for_each_piece([&](u32 piece, u32) {
             LF_UNROLL
             for (f32& value : values[piece]) visit(value);
@@ -223,66 +246,6 @@ LF_DEVICE void few(const Params& p) {
     row_in_registers<T, THREADS, /*TEAM=*/THREADS, PER_THREAD, /*EARLY=*/true>(p);
 }
 
-// For rows of any alignment. A block reads its row for each sum and once more for y, the later
-// times from the cache. Instructions bound it.
-template <class T, u32 THREADS, class Sum>
-LF_DEVICE void passes(const Params& p) {
-    constexpr u32 LOADS = 8;
-    const u32 row = p.first_row + block_index();
-    const T *x = p.x.start<const T>(row), *residual = p.residual.start<const T>(row);
-    await_earlier_launches();
-    const auto for_each_load = [&](u32 first, auto visit) {
-        LF_UNROLL
-        for (u32 load = 0; load < LOADS; ++load) {
-            if (first + load * THREADS < p.columns) visit(load, u64(first) + load * THREADS);
-        }
-    };
-    const auto for_each_batch = [&](auto visit) {
-        LF_NO_UNROLL
-        for (u32 first = thread_index(); first < p.columns; first += LOADS * THREADS) {
-            T values[LOADS] = {}, added[LOADS] = {};
-            for_each_load(first, [&](u32 load, u64 column) { values[load] = x[column]; });
-            if (p.residual.is_present()) {
-                for_each_load(first, [&](u32 load, u64 column) { added[load] = residual[column]; });
-                LF_UNROLL
-                for (u32 load = 0; load < LOADS; ++load)
-                    values[load] = from_f32<T>(to_f32(values[load]) + to_f32(added[load]));
-            }
-            visit(first, values);
-        }
-    };
-
-    Statistics statistics;
-    statistics.measure<Sum, THREADS>(p, [&](auto visit) {
-        for_each_batch([&](u32 first, const T(&values)[LOADS]) {
-            for_each_load(first, [&](u32 load, u64) {
-                f32 own = to_f32(values[load]);
-                visit(own);
-            });
-        });
-    });
-
-    const Outputs<T> outputs = Outputs<T>::at(p, row);
-    T* sum = p.sum.start<T>(row);
-    for_each_batch([&](u32 first, const T(&values)[LOADS]) {
-        f32 weights[LOADS] = {}, biases[LOADS] = {};
-        const auto load_all = [&](const Parameter& parameter, f32(&to)[LOADS]) {
-            parameter.with_elements<T>([&](auto* from) {
-                for_each_load(first,
-                              [&](u32 load, u64 column) { to[load] = to_f32(from[column]); });
-            });
-        };
-        load_all(p.weight, weights), load_all(p.bias, biases);
-        for_each_load(first, [&](u32 load, u64 column) {
-            if (p.sum.is_present()) sum[column] = values[load];
-            const f32 centred = to_f32(values[load]) - statistics.centre;
-            outputs.y[column] =
-                from_f32<T>(statistics.normalize(centred, weights[load], biases[load]));
-        });
-    });
-    if (thread_index() == 0) outputs.store(statistics);
-}
-
 template <class T>
 LF_DEVICE void baseline(const Params& p) {
     constexpr u32 THREADS = 256;
@@ -293,8 +256,7 @@ LF_DEVICE void baseline(const Params& p) {
         return p.residual.is_present() ? from_f32<T>(to_f32(x[at]) + to_f32(residual[at])) : x[at];
     };
 
-    Statistics statistics;
-    statistics.measure<StagedSum, THREADS>(p, [&](auto visit) {
+    const Statistics statistics = Statistics::measure<StagedSum, THREADS>(p, [&](auto visit) {
         for (u32 at = thread_index(); at < p.columns; at += THREADS) {
             f32 own = to_f32(value(at));
             visit(own);

@@ -119,6 +119,7 @@ impl<const IS_CENTRED: bool> Op for NormOp<IS_CENTRED> {
         gpu::WIDE,
         gpu::PASSES,
         gpu::ENDLESS,
+        gpu::SPLIT,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

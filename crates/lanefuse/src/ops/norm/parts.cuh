@@ -6,18 +6,31 @@
 
 namespace lf::norm {
 
+// Visits a thread's next COUNT columns, which lie THREADS apart, as far as they are before `end`.
+template <u32 COUNT, u32 THREADS, class Visit>
+LF_DEVICE void for_each_column(u32 first, u32 end, Visit visit) {
+    LF_UNROLL
+    for (u32 at = 0; at < COUNT; ++at) {
+        if (first + at * THREADS < end) visit(at, u64(first) + at * THREADS);
+    }
+}
+
 struct Parameter {
     const u8* address;
     u64 element_bytes;
 
     LF_DEVICE bool is_f32() const { return element_bytes == sizeof(f32); }
 
-    // Calls `use` with a pointer of its type, unless there is no such tensor.
-    template <class T, class Use>
-    LF_DEVICE void with_elements(Use use) const {
+    // Loads such columns, if there is such a tensor.
+    template <class T, u32 THREADS, u32 COUNT>
+    LF_DEVICE void load(u32 first, u32 end, f32 (&to)[COUNT]) const {
+        const auto load_from = [&](const auto* from) {
+            for_each_column<COUNT, THREADS>(
+                first, end, [&](u32 at, u64 column) { to[at] = to_f32(from[column]); });
+        };
         if (address == nullptr) return;
-        if (is_f32()) return use(reinterpret_cast<const f32*>(LF_IN_GLOBAL(address)));
-        use(reinterpret_cast<const T*>(LF_IN_GLOBAL(address)));
+        if (is_f32()) return load_from(reinterpret_cast<const f32*>(LF_IN_GLOBAL(address)));
+        load_from(reinterpret_cast<const T*>(LF_IN_GLOBAL(address)));
     }
 
     // Zero if there is no such tensor.

@@ -81,6 +81,7 @@ impl Checked for SumOp {
             (&[2, 2, 3, 2, 2, 9], 1..3),
             (&[2, 2, 3, 2, 2, 9], 0..6),
             (&[2, 2, 3, 2, 2, 9], 5..6),
+            (&[9001], 0..1),
         ];
         let mut cases: Vec<_> = (small.into_iter().enumerate())
             .map(|(turn, (shape, axes))| match (DType::FLOATS[turn % 3], turn % 4) {

@@ -12,6 +12,7 @@ use crate::tensor::ScratchSize;
 
 /// As in the kernels.
 const THREADS: usize = 256;
+const BIG_BLOCK: usize = 1024;
 const MAX_RUN: usize = 32;
 const BLOCKS_PER_UNIT: usize = 6;
 /// So many lanes read a whole cache line, so no fewer go side by side in a long row.
@@ -35,9 +36,14 @@ const fn family(in_vectors: &'static str) -> [Kernel; 2] {
 
 static VECTOR_KERNELS: [Kernel; 2] = family("true");
 static BASELINE_KERNELS: [Kernel; 2] = family("false");
+static BIG_BLOCK_KERNEL: [Kernel; 1] =
+    [Kernel::new::<Params>(&SOURCE, "sum::along_rows", BIG_BLOCK as u32)
+        .arguments("true, 1024")
+        .starting_early()];
 
 pub(super) const VECTORS: Variant<Problem> =
     Variant::gpu("vectors", "Sixteen bytes a load", &VECTOR_KERNELS, launch::<true>)
+        .borrowing(const { &[&BIG_BLOCK_KERNEL] })
         .with_scratch(scratch);
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -96,6 +102,13 @@ impl Shape {
         Self { lanes: THREADS, blocks: groups, parts: parts(grid / groups, batches / THREADS) }
     }
 
+    /// A few groups of middling length take one launch, and as few trips to memory as can be.
+    fn in_big_blocks(pass: &Pass, width: usize, device: &DeviceInfo) -> Option<Self> {
+        let (groups, batches) = (pass.groups as usize, pass.terms.len().div_ceil(width * LOADS));
+        (groups <= device.units && (THREADS + 1..=2 * BIG_BLOCK).contains(&batches))
+            .then_some(Self { lanes: BIG_BLOCK, blocks: groups, parts: 1 })
+    }
+
     /// Blocks grow narrower and deeper until there are enough of them.
     fn down_columns(pass: &Pass, width: usize, grid: usize, least_lanes: usize) -> Self {
         let (packs, batches) =
@@ -127,7 +140,9 @@ unsafe fn launch<const IN_VECTORS: bool>(
     let width =
         |pass: &Pass| if IN_VECTORS { VECTOR_BYTES / pass.terms.x.dtype().size() } else { 1 };
     let shape_of = |pass: &Pass, least_lanes| match problem.is_along_rows {
-        true => Shape::along_rows(pass, width(pass), full_grid(operands.device)),
+        true => Shape::in_big_blocks(pass, width(pass), operands.device)
+            .filter(|_| IN_VECTORS)
+            .unwrap_or_else(|| Shape::along_rows(pass, width(pass), full_grid(operands.device))),
         false => Shape::down_columns(pass, width(pass), full_grid(operands.device), least_lanes),
     };
     let run = |pass: Pass, Shape { lanes, blocks, .. }| {
@@ -135,7 +150,10 @@ unsafe fn launch<const IN_VECTORS: bool>(
         let row_lanes = pass.terms.row_lanes(width(&pass), parts * lanes);
         let (lanes_log2, tiles) = (lanes.ilog2(), (blocks / pass.groups as usize) as u32);
         let params = |first_block| Params { pass, first_block, lanes_log2, tiles, row_lanes };
-        let kernel = &family[usize::from(problem.is_along_rows)];
+        let kernel = match lanes {
+            BIG_BLOCK => &BIG_BLOCK_KERNEL[0],
+            _ => &family[usize::from(problem.is_along_rows)],
+        };
         // SAFETY: a pass stays within the validated operands and the scratch.
         unsafe { launcher.launch_rows(kernel, blocks * parts, params) }
     };

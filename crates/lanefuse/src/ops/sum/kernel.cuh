@@ -55,12 +55,12 @@ struct Total {
     LF_DEVICE void merge(const Total& other) { sum += other.sum; }
 };
 
-template <bool IN_VECTORS>
+template <bool IN_VECTORS, u32 BLOCK = THREADS>
 LF_DEVICE void along_rows(const Params& p) {
     LF_SHARED BlockSum<f32> block_sum;
     const Pass& pass = p.pass;
     const u32 lanes = 1 << p.lanes_log2, lane = thread_index() & (lanes - 1);
-    const u32 out_row = (p.first_block + block_index()) * (THREADS >> p.lanes_log2) +
+    const u32 out_row = (p.first_block + block_index()) * (BLOCK >> p.lanes_log2) +
                         (thread_index() >> p.lanes_log2);
     const bool has_terms = out_row < pass.groups * pass.parts;
     const Readers team = {pass.part(out_row) * lanes + lane, pass.parts * lanes, p.row_lanes};
@@ -68,8 +68,8 @@ LF_DEVICE void along_rows(const Params& p) {
     await_earlier_launches();
 
     f32 sum = has_terms ? share_of_terms<Total, IN_VECTORS>(pass.terms, offset, team).sum : 0;
-    if (lanes == THREADS) {
-        sum = block_sum.total<THREADS>(sum);
+    if (lanes == BLOCK) {
+        sum = block_sum.total<BLOCK>(sum);
     } else {
         const auto add = [](f32 own, auto other) { return own + other(own); };
         sum = reduce_run<MAX_RUN>(sum, p.lanes_log2, add);

@@ -124,7 +124,7 @@ impl<const IS_CENTRED: bool> Checked for BackwardOp<IS_CENTRED> {
         cases.extend(Self::edges(4, &[1, 67, 264]));
 
         let lengths =
-            [768, 7, 8, 776, 1023, 1024, 1032, 576, 4096, 4104, 2048, 8192, 8200, 100_003];
+            [768, 7, 8, 776, 1023, 1024, 1032, 576, 4096, 4104, 2048, 8192, 8200, 100_003, 32_767];
         let mut real: Vec<_> = Self::edges(13, &lengths).collect();
         real.push(Self::random(BF16, &[5, 768]).of(BAD).fused().case());
         real.push(Self::random(F32, &[6, 1 << 20]).case());
@@ -152,7 +152,7 @@ impl<const IS_CENTRED: bool> Checked for BackwardOp<IS_CENTRED> {
     }
 
     fn awkward_benchmarks(device: &DeviceInfo) -> Vec<Case> {
-        [[2048, 4096], [2048, 4095], [2048, 4104], [512, 8200], [8, 4096]]
+        [[2048, 4096], [2048, 4095], [2048, 4104], [512, 8200], [512, 16_384], [8, 4096]]
             .map(|[rows, columns]| Self::random(F16, &[scaled(device, rows), columns]).case())
             .into()
     }

@@ -7,12 +7,19 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu::VECTOR_BYTES;
 use crate::ops::common::partials;
+use crate::ops::norm::gpu::{MOST_IN_PASSES, PARTS, family};
 use crate::tensor::ScratchSize;
 
 static SOURCE: Source = Source {
     name: "norm_backward.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&super::super::gpu::PARTS, &partials::SOURCE],
+    includes: &[&PARTS, &partials::SOURCE],
+};
+
+static PASSES_SOURCE: Source = Source {
+    name: "norm_backward_passes.cuh",
+    text: include_str!("passes.cuh"),
+    includes: &[&SOURCE],
 };
 
 /// A kernel's blocks all run at once, and each is one part of the rows.
@@ -31,9 +38,9 @@ impl Family {
         blocks_per_unit: u32,
         arguments: &'static str,
     ) -> Self {
-        let kernel = Kernel::new::<Params>(&SOURCE, "norm::backward::in_registers", threads);
-        let kernel = kernel.arguments(arguments).blocks_per_unit(blocks_per_unit).starting_early();
-        Self { kernels: kernel.for_each_float(), blocks_per_unit: blocks_per_unit as usize, teams }
+        let function = "norm::backward::in_registers";
+        let kernels = family::<Params>(&SOURCE, function, arguments, [threads, blocks_per_unit]);
+        Self { kernels, blocks_per_unit: blocks_per_unit as usize, teams }
     }
 }
 
@@ -49,14 +56,30 @@ static BASELINE_FAMILY: Family = Family {
 
 const MAX_BLOCKS_PER_UNIT: usize = 4;
 
+static ALONG_ROWS: [Kernel; 3] =
+    family::<Params>(&PASSES_SOURCE, "norm::backward::along_rows", "256", [256, 4]);
+static DOWN_COLUMNS: [Kernel; 3] =
+    family::<Params>(&PASSES_SOURCE, "norm::backward::down_columns", "128", [128, 6]);
+// These mirror those kernels.
+const BAND_COLUMNS: usize = 1024;
+const ROW_TERMS_BYTES: usize = 20;
+/// This bounds the scratch for their terms.
+const MOST_ROWS_IN_PASSES: usize = 1 << 18;
+
 macro_rules! in_registers {
     ($name:literal, $about:literal, $family:ident, most: $most:literal) => {
         // SAFETY: only the dispatcher launches a variant, on a problem that it accepts.
         Variant::gpu($name, $about, &$family.kernels, |problem, operands, launcher| unsafe {
-            launch(&$family, problem, operands, launcher)
+            match is_regular(problem, operands) {
+                true => launch(&$family, problem, operands, launcher),
+                false if fits_passes(problem).is_ok() => passes(problem, operands, launcher),
+                false => baseline(problem, operands, launcher),
+            }
         })
-        .borrowing(const { &[&BASELINE_FAMILY.kernels, &partials::KERNEL] })
-        .with_scratch(scratch)
+        .borrowing(
+            const { &[&ALONG_ROWS, &DOWN_COLUMNS, &BASELINE_FAMILY.kernels, &partials::KERNEL] },
+        )
+        .with_scratch(scratch_with_terms)
         .accepting(|it| match it.columns <= $most && it.columns.is_multiple_of(8) {
             true => Ok(()),
             false => Err(concat!("rows of a multiple of 8 elements, up to ", $most)),
@@ -73,6 +96,12 @@ pub(super) const BLOCK: Variant<Problem> =
 pub(super) const WIDE: Variant<Problem> =
     in_registers!("wide", "512 threads hold them", WIDE_FAMILY, most: 8192);
 
+pub(super) const PASSES: Variant<Problem> =
+    Variant::gpu("passes", "Along the rows, then down the columns", &DOWN_COLUMNS, passes)
+        .borrowing(const { &[&ALONG_ROWS, &partials::KERNEL] })
+        .with_scratch(scratch_with_terms)
+        .accepting(fits_passes);
+
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "A block reads each row twice", &BASELINE_FAMILY.kernels, baseline)
         .borrowing(const { &[&partials::KERNEL] })
@@ -85,6 +114,8 @@ struct Params {
     rows: u32,
     columns: u32,
     inverse_columns: f32,
+    /// What the first of two passes leaves for the second.
+    of_rows: usize,
 }
 
 // SAFETY: the kernel's struct has the fields of `Tensors` and then the others, in this order.
@@ -92,8 +123,60 @@ unsafe impl gpu::Params for Params {
     const NAME: &'static str = "norm::backward::Params";
 }
 
+impl Params {
+    /// The rows are dealt into up to `parts` parts.
+    fn new(problem: &Problem, operands: &Operands, parts: usize) -> Self {
+        Self {
+            tensors: Tensors::new(problem, operands, parts),
+            rows: problem.rows as u32,
+            columns: problem.columns as u32,
+            inverse_columns: (problem.columns as f32).recip(),
+            of_rows: operands.scratch.address + scratch(problem, operands.device).bytes,
+        }
+    }
+}
+
 fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
     problem.scratch(MAX_BLOCKS_PER_UNIT * device.units)
+}
+
+fn scratch_with_terms(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
+    let terms = problem.rows.min(MOST_ROWS_IN_PASSES) * ROW_TERMS_BYTES;
+    ScratchSize::bytes(scratch(problem, device).bytes + terms)
+}
+
+fn fits_passes(problem: &Problem) -> Result<(), &'static str> {
+    match problem.rows <= MOST_ROWS_IN_PASSES && problem.columns <= MOST_IN_PASSES {
+        true => Ok(()),
+        false => Err("up to 2^18 rows of up to 32768 elements"),
+    }
+}
+
+/// Whether the rows start at whole vectors, and are evenly spaced.
+fn is_regular(problem: &Problem, operands: &Operands) -> bool {
+    let Tensors { x, grad_y, grad_sum, grad_x, rstd, mean, .. } =
+        Tensors::new(problem, operands, 0);
+    [x, grad_y, grad_sum, grad_x].iter().all(|it| it.is_aligned(VECTOR_BYTES))
+        && [x, grad_y, grad_sum, grad_x, rstd, mean].iter().all(|it| it.even_step().is_some())
+}
+
+unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    /// With fewer rows, a part's sums would cost as much as the rows do.
+    const LEAST_ROWS: usize = 4;
+    let [along, down] = [&ALONG_ROWS, &DOWN_COLUMNS].map(|it| Kernel::for_dtype(it, problem.dtype));
+    let (bands, units) = (problem.columns.div_ceil(BAND_COLUMNS), operands.device.units);
+    let fitting = (down.resident_blocks(units) / bands).clamp(1, MAX_BLOCKS_PER_UNIT * units);
+    let params = Params::new(problem, operands, fitting.min(problem.rows.div_ceil(LEAST_ROWS)));
+    let partials = &params.tensors.partials;
+    // SAFETY: the operands are valid for the problem, and the scratch has room for each part's sums
+    // and each row's terms.
+    unsafe {
+        if partials.parts > 0 {
+            launcher.launch(along, problem.rows, &params)?;
+            launcher.launch(down, bands * partials.parts, &params)?;
+        }
+        partials.total_on_gpu(launcher)
+    }
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
@@ -101,29 +184,17 @@ unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'
     unsafe { launch(&BASELINE_FAMILY, problem, operands, launcher) }
 }
 
-/// Rows that do not start at whole vectors, or are not evenly spaced, get the baseline's kernel.
 unsafe fn launch(
     family: &'static Family,
     problem: &Problem,
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let Tensors { x, grad_y, grad_sum, grad_x, rstd, mean, .. } =
-        Tensors::new(problem, operands, 0);
-    let is_aligned = [x, grad_y, grad_sum, grad_x].iter().all(|it| it.is_aligned(VECTOR_BYTES));
-    let is_even =
-        [x, grad_y, grad_sum, grad_x, rstd, mean].iter().all(|it| it.even_step().is_some());
-    let family = if is_aligned && is_even { family } else { &BASELINE_FAMILY };
     let at_once = family.blocks_per_unit * operands.device.units;
-    let tensors = Tensors::new(problem, operands, problem.rows.div_ceil(family.teams).min(at_once));
-    let params = Params {
-        tensors,
-        rows: problem.rows as u32,
-        columns: problem.columns as u32,
-        inverse_columns: (problem.columns as f32).recip(),
-    };
-    let (kernel, partials) = (Kernel::for_dtype(&family.kernels, problem.dtype), &tensors.partials);
-    // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that. The
+    let params = Params::new(problem, operands, problem.rows.div_ceil(family.teams).min(at_once));
+    let (kernel, partials) =
+        (Kernel::for_dtype(&family.kernels, problem.dtype), &params.tensors.partials);
+    // SAFETY: the operands are valid for the problem, and regular if the kernel needs that. The
     // scratch has room for each block's sums.
     unsafe {
         if partials.parts > 0 {

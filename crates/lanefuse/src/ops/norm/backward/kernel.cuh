@@ -12,6 +12,8 @@ namespace lf::norm::backward {
 // The order of the sums of columns.
 constexpr u32 OF_WEIGHT = 0, OF_GRAD_X = 1, OF_BIAS = 2, SUMS = Partials::MAX_SUMS;
 
+struct RowTerms;
+
 // The host's structs document the fields.
 struct Params {
     Rows x;
@@ -25,6 +27,7 @@ struct Params {
     u32 rows;
     u32 columns;
     f32 inverse_columns;
+    RowTerms* of_rows;
 };
 
 // What a row's elements share.
@@ -34,6 +37,10 @@ struct RowTerms {
     f32 offset;
     f32 shift;
     f32 stretch;
+
+    static LF_DEVICE RowTerms saved(const Params& p, u32 row) {
+        return {*p.rstd.start<f32>(row), p.mean.is_present() ? *p.mean.start<f32>(row) : 0};
+    }
 
     // `for_each(visit)` hands `visit` the x, grad_y and weight of this thread's elements.
     template <class Sum, u32 TEAM, class ForEach>
@@ -186,8 +193,7 @@ LF_DEVICE void baseline(const Params& p) {
     constexpr u32 THREADS = 256;
     for (u32 row = block_index(); row < p.rows; row += block_count()) {
         const T *x = p.x.start<const T>(row), *grad_y = p.grad_y.start<const T>(row);
-        RowTerms terms = {*p.rstd.start<f32>(row),
-                          p.mean.is_present() ? *p.mean.start<f32>(row) : 0};
+        RowTerms terms = RowTerms::saved(p, row);
         terms.measure<StagedSum, THREADS>(p, [&](auto visit) {
             for (u32 at = thread_index(); at < p.columns; at += THREADS)
                 visit(to_f32(x[at]), to_f32(grad_y[at]), p.weight.at<T>(at));

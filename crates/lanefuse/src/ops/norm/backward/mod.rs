@@ -138,6 +138,7 @@ impl<const IS_CENTRED: bool> Op for BackwardOp<IS_CENTRED> {
         gpu::WAVE,
         gpu::BLOCK,
         gpu::WIDE,
+        gpu::PASSES,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,
