@@ -311,7 +311,27 @@ struct Packed : Blocks<FORMAT> {
 
     static LF_DEVICE Held fetch(const u8* row, u32 piece, u32 pieces) {
         Held held = {};
+        fetch_fields(held, row, piece, pieces, [](const u32*) { return true; });
+        return held;
+    }
+
+    // The same in two parts, for formats whose scales are one field.
+    static LF_DEVICE Held fetch_codes(const u8* row, u32 piece, u32 pieces) {
+        static_assert(!Base::HAS_TWO_SCALES);
+        Held held = {};
+        fetch_fields(held, row, piece, pieces, [&](const u32* it) { return it != held.scales; });
+        return held;
+    }
+
+    static LF_DEVICE void fetch_scales(Held& held, const u8* row, u32 piece, u32 pieces) {
+        fetch_fields(held, row, piece, pieces, [&](const u32* it) { return it == held.scales; });
+    }
+
+    template <class IsWanted>
+    static LF_DEVICE void fetch_fields(Held& held, const u8* row, u32 piece, u32 pieces,
+                                       IsWanted is_wanted) {
         for_each_field(held, row, {piece}, pieces, [&](const u8* at, u32* words, auto bytes) {
+            if (!is_wanted(words)) return;
             if constexpr (decltype(bytes)::VALUE == 16) {
                 const Bytes16 got = load_once(reinterpret_cast<const Bytes16*>(at));
                 LF_UNROLL
@@ -320,7 +340,6 @@ struct Packed : Blocks<FORMAT> {
                 load_words<decltype(bytes)::VALUE, 16>(at, words);
             }
         });
-        return held;
     }
 
     // The same from a row in shared memory.

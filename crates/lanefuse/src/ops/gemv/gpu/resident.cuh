@@ -67,9 +67,14 @@ struct Run {
 };
 
 // A wave's walk through a run. Those with the same stretch take turns.
+//
+// The eight lanes of a block of q4_k or q5_k have two blocks, and each would load and decode the
+// scales of both. Instead four take those of one and four those of the other, and they trade dots.
 template <class Reader>
 struct Walk {
-    using Item = typename Reader::Held[LANE_PIECES][2];
+    static constexpr bool TRADES = Reader::IS_K && !Reader::HAS_TWO_SCALES;
+    using Pieces = typename Reader::Held[LANE_PIECES];
+    using Item = Pieces[2];
     using Stretch = ByteForm::Codes[LANE_PIECES];
 
     const Run& run;
@@ -88,16 +93,55 @@ struct Walk {
     // Beyond a row's end, a lane repeats its last piece.
     LF_DEVICE u32 piece(u32 at) const { return smaller(wanted_piece(at), run.p.pieces - 1); }
 
+    // Which of its two blocks a lane has the scales of, and the pieces that it then scales.
+    static LF_DEVICE u32 scaled_block() { return lane_index() / 4 % 2; }
+    static LF_DEVICE u32 scaled_place(u32 at) { return lane_index() % 4 + 4 * at; }
+
+    LF_DEVICE u32 scaled_piece(u32 at) const {
+        return TRADES ? wanted_piece(scaled_block()) / 8 * 8 + scaled_place(at) : wanted_piece(at);
+    }
+
     // Starts to load the wave's next pair, which is this one, if the run has it.
     LF_DEVICE void fetch(u32 pair, Item& to) {
         if (pair >= run.pairs) return;
         LF_UNROLL
         for (u32 half = 0; half < 2; ++half) {
+            const u8* row = LF_IN_GLOBAL(next[half]);
             LF_UNROLL
-            for (u32 at = 0; at < LANE_PIECES; ++at)
-                to[at][half] = Reader::fetch(LF_IN_GLOBAL(next[half]), piece(at), run.p.pieces);
+            for (u32 at = 0; at < LANE_PIECES; ++at) {
+                if constexpr (TRADES) {
+                    to[half][at] = Reader::fetch_codes(row, piece(at), run.p.pieces);
+                } else {
+                    to[half][at] = Reader::fetch(row, piece(at), run.p.pieces);
+                }
+            }
+            if constexpr (TRADES)
+                Reader::fetch_scales(to[half][0], row, piece(scaled_block()), run.p.pieces);
             next[half] += turns * run.p.row_step;
         }
+    }
+
+    static LF_DEVICE f32 product(const Pieces& held, const Stretch& x) {
+        BlockPiece weights[LANE_PIECES];
+        ByteForm::Dots dots[LANE_PIECES];
+        LF_UNROLL
+        for (u32 at = 0; at < LANE_PIECES; ++at) {
+            // WAVE pieces are whole blocks, so a lane always has the same place in them.
+            weights[at] = Reader::decode(held[at], lane_index());
+            dots[at] = ByteForm::dots<Reader>(weights[at], x[at]);
+            if constexpr (TRADES) weights[at] = Reader::decode(held[0], scaled_place(at));
+        }
+        if constexpr (TRADES) {
+            i32 &first = dots[0].of_scale[0], &second = dots[1].of_scale[0];
+            const i32 traded = shuffle_xor<4>(u32(scaled_block() ? first : second));
+            first = scaled_block() ? traded : first;
+            second = scaled_block() ? second : traded;
+        }
+        f32 sum = 0;
+        LF_UNROLL
+        for (u32 at = 0; at < LANE_PIECES; ++at)
+            sum = ByteForm::add_scaled<Reader>(weights[at], dots[at], x[at].summary, sum);
+        return sum;
     }
 
     // Takes the items, which are the wave's first, and all after them.
@@ -106,7 +150,9 @@ struct Walk {
         LF_UNROLL
         for (u32 at = 0; at < LANE_PIECES; ++at) {
             x[at] = ByteForm::load<Reader>(staged, piece(at), run.p.pieces);
-            if (piece(at) != wanted_piece(at)) x[at].summary = {};
+            const u32 scaled = smaller(scaled_piece(at), run.p.pieces - 1);
+            x[at].summary = ByteForm::load<Reader>(staged, scaled, run.p.pieces).summary;
+            if (scaled != scaled_piece(at)) x[at].summary = {};
         }
         LF_NO_UNROLL
         for (u32 pair = first; pair < run.pairs; pair += PAIRS_IN_FLIGHT * turns) {
@@ -115,12 +161,8 @@ struct Walk {
             for (u32 item = 0; item < PAIRS_IN_FLIGHT; ++item) {
                 if (pair + item * turns >= run.pairs) break;
                 LF_UNROLL
-                for (u32 at = 0; at < 2 * LANE_PIECES; ++at) {
-                    // WAVE pieces are whole blocks, so a lane always has the same place in them.
-                    const auto weights = Reader::decode(items[item][at / 2][at % 2], lane_index());
-                    f32& sum = sums[2 * item + at % 2];
-                    sum = ByteForm::add_product<Reader>(weights, x[at / 2], sum);
-                }
+                for (u32 half = 0; half < 2; ++half)
+                    sums[2 * item + half] = product(items[item][half], x);
                 fetch(pair + (PAIRS_IN_FLIGHT + item) * turns, items[item]);
             }
             const f32 total = wave_sum_of_each(sums);

@@ -112,24 +112,38 @@ struct ByteForm {
                 reinterpret_cast<const Summary*>(vectors + 2 * pieces)[piece]};
     }
 
+    struct Dots {
+        i32 of_scale[2];
+    };
+
     // Weights that are reused pay for being unpacked.
     template <class Reader, bool IS_REUSED = false>
-    static LF_DEVICE f32 add_product(const BlockPiece& weights, const Codes& x, f32 sum) {
-        i32 dots[2] = {};
+    static LF_DEVICE Dots dots(const BlockPiece& weights, const Codes& x) {
+        Dots dots = {};
         if constexpr (Reader::HAS_PLAIN_NIBBLES && !IS_REUSED) {
-            dots[0] = dot_nibbles(weights.nibbles, x.halves[0], x.halves[1]);
+            dots.of_scale[0] = dot_nibbles(weights.nibbles, x.halves[0], x.halves[1]);
         } else {
             LF_UNROLL
             for (u32 word = 0; word < 8; ++word) {
-                i32& dot = dots[Reader::HAS_TWO_SCALES ? word / 4 : 0];
+                i32& dot = dots.of_scale[Reader::HAS_TWO_SCALES ? word / 4 : 0];
                 dot = dot_bytes(weights.codes[word], x.halves[word / 4].words[word % 4], dot);
             }
         }
-        f32 product = weights.scales[0] * dots[0];
+        return dots;
+    }
+
+    template <class Reader>
+    static LF_DEVICE f32 add_scaled(const BlockPiece& weights, Dots dots, Summary x, f32 sum) {
+        f32 product = weights.scales[0] * dots.of_scale[0];
         if constexpr (Reader::HAS_TWO_SCALES)
-            product = mul_add(weights.scales[1], dots[1], product);
-        if constexpr (Reader::HAS_OFFSET) sum = mul_add(weights.offset, x.summary.total, sum);
-        return mul_add(product, x.summary.scale, sum);
+            product = mul_add(weights.scales[1], dots.of_scale[1], product);
+        if constexpr (Reader::HAS_OFFSET) sum = mul_add(weights.offset, x.total, sum);
+        return mul_add(product, x.scale, sum);
+    }
+
+    template <class Reader, bool IS_REUSED = false>
+    static LF_DEVICE f32 add_product(const BlockPiece& weights, const Codes& x, f32 sum) {
+        return add_scaled<Reader>(weights, dots<Reader, IS_REUSED>(weights, x), x.summary, sum);
     }
 };
 
