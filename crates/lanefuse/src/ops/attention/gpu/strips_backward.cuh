@@ -192,10 +192,12 @@ LF_DEVICE void of_keys(const BackwardParams& p) {
         for (u32 start = audience.begin; start < p.queries; start += SIDE) {
             const QueryStage<PARTS>& stage = ring.next();
             const Summaries& summaries = stage.nearest(p.summaries_of(share.sequence, head, start));
+            // Ragged tiles pass through registers, of which the products leave too few.
+            if constexpr (IS_RAGGED) ring.refill();
             Strip scores, grads;
             score<T>(scores, room.k, stage.q);
             score<T>(grads, room.v, stage.grad_out);
-            ring.refill();
+            if constexpr (!IS_RAGGED) ring.refill();
             await_products<PARTS>(scores);
             audience.mask(p, scores, start);
             weigh(
