@@ -94,6 +94,12 @@ impl<'a> Room<'a> {
         Self::lens(problem).iter().sum()
     }
 
+    /// A thread's rooms, and as many unused. Its core prefetches on from room to room, and would
+    /// take the lines that the next thread is writing.
+    fn thread_len(problem: &Problem) -> usize {
+        2 * Self::count(problem, MAX_LANES) * Self::len(problem)
+    }
+
     #[inline(always)]
     fn new(problem: &Problem, mut words: &'a mut [u32]) -> Self {
         use bytemuck::cast_slice_mut as cast;
@@ -143,9 +149,7 @@ impl<'a> Room<'a> {
 }
 
 fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
-    ScratchSize::bytes(
-        device.units * Room::count(problem, MAX_LANES) * Room::len(problem) * size_of::<u32>(),
-    )
+    ScratchSize::bytes(device.units * Room::thread_len(problem) * size_of::<u32>())
 }
 
 unsafe fn baseline(problem: &Problem, operands: &Operands) {
@@ -200,8 +204,7 @@ impl Tokens {
         let abreast = Room::count(problem, M::TOKENS);
         // SAFETY: the tokens are this task's, the rooms this thread's, and the rest is only read.
         unsafe {
-            let rooms =
-                self.scratch.room(thread, Room::count(problem, MAX_LANES) * Room::len(problem));
+            let rooms = self.scratch.room(thread, Room::thread_len(problem));
             let live_rows = tensors.live_rows.integer(0, i64::MAX);
             let live_end = live_rows.clamp(first as i64, end as i64) as usize;
             for start in (first..live_end).step_by(abreast) {
