@@ -96,15 +96,16 @@ impl Batches {
         let (drift, rstd) = (drift as f32, (variance + f64::from(eps)).sqrt().recip() as f32);
 
         let (y, weight, bias) = (tensors.y.start::<T>(row), tensors.weight, tensors.bias);
-        // Memory would be idle while a row is summed, so the next one is fetched meanwhile.
-        let next = [&tensors.x, &tensors.y].map(|it| it.start::<T>(row + 1));
+        // Memory would be idle while a row is summed, so a later one is fetched meanwhile. The next
+        // would come too late, and fetching y too was measured to lose.
+        let later = tensors.x.start::<T>(row + 2);
         Columns::for_each(
             simd,
             columns,
             #[inline(always)]
             // SAFETY: these are the validated operands' rows, each read before any is written.
             |at| unsafe {
-                next.iter().for_each(|&row| at.prefetch(row));
+                at.prefetch(later);
                 let deviation = at.load(x) - simd.splat(centre) - simd.splat(drift);
                 let bias = if bias.address == 0 { simd.splat(0.0) } else { bias.load::<S, T>(at) };
                 at.store(y, (deviation * simd.splat(rstd)).mul_add(weight.load::<S, T>(at), bias));
