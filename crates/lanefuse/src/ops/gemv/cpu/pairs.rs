@@ -1,4 +1,4 @@
-//! A band of bf16 rows times many slots of bf16, by AVX-512's dot products of pairs. On Zen 4 they do
+//! A band of bf16 rows times many slots of bf16, by AVX-512's dot products of pairs. On AMD they do
 //! twice the work of a multiply-add in the same time. A pair goes through the slabs as one `f32`.
 
 use super::band::Band;
