@@ -49,6 +49,7 @@ pub(crate) const MODELS: &[Model] = &[
     together("ballot.i32", ballot as _),
     together("ballot.i64", ballot as _),
     together("readlane.i32", read_lane as _),
+    together("readlane.i64", read_wide_lane as _),
     together("readlane.f32", read_float_lane as _),
     together("readfirstlane.i32", read_first_lane as _),
     together("writelane.i32", write_lane as _),
@@ -204,6 +205,11 @@ extern "C" fn read_lane(site: u32, value: u32, source: u32) -> u32 {
 
 extern "C" fn read_float_lane(site: u32, value: f32, source: u32) -> f32 {
     f32::from_bits(read_lane(site, value.to_bits(), source))
+}
+
+extern "C" fn read_wide_lane(site: u32, value: u64, source: u32) -> u64 {
+    let [low, high] = [0, 32].map(|shift| read_lane(site, (value >> shift) as u32, source));
+    u64::from(high) << 32 | u64::from(low)
 }
 
 extern "C" fn read_first_lane(site: u32, value: u32) -> u32 {

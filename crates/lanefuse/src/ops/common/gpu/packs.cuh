@@ -82,6 +82,20 @@ struct Pack {
         }
     }
 
+    // For a whole pack that the caller knows to be aligned.
+    static LF_DEVICE Pack load_aligned(const T* start) {
+        if constexpr (N == 1) return load(start, {0, 0, 1});
+        return *reinterpret_cast<const Pack*>(start);
+    }
+
+    LF_DEVICE void store_aligned(T* start) const {
+        if constexpr (N == 1) {
+            *start = raw(0);
+        } else {
+            *reinterpret_cast<Pack*>(start) = *this;
+        }
+    }
+
     // For a pack to stay in registers, `at` must be known at compile time.
     LF_DEVICE f32 operator[](u32 at) const { return to_f32(raw(at)); }
 

@@ -5,20 +5,23 @@ use crate::backend::DeviceInfo;
 use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
+use crate::ops::common::floats::Floats;
 use crate::ops::common::gpu as common;
+use crate::ops::copy::{ROW_COPIER, copy_rows};
 use crate::tensor::ScratchSize;
 
 // As in the kernels.
-const THREADS: usize = 256;
+const SORTING_THREADS: usize = 256;
+const SUMMING_THREADS: usize = 128;
 const DIGIT_BITS: u32 = 8;
 const STRETCH: usize = 32;
-const GROUP_COLUMNS: usize = 8;
+const PACK_COLUMNS: usize = 4;
 const ENTRY_BYTES: usize = 8;
-const RUN_BYTES: usize = 16;
 
+/// Wider waves take wider slabs, and so need no more threads.
+const LEAST_WAVE: usize = 32;
 /// Each block that sorts reads the counts of all the others.
 const MAX_SORTING_BLOCKS: usize = 64;
-const BLOCKS_PER_UNIT: u32 = 3;
 
 static SORT: Source =
     Source { name: "sort_by_row.cuh", text: include_str!("sort.cuh"), includes: &[&common::SCAN] };
@@ -26,55 +29,56 @@ static SORT: Source =
 static SOURCE: Source = Source {
     name: "embedding_backward.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&SORT, &common::GRADIENT, &common::PER_ROW],
+    includes: &[&SORT, &common::GRADIENT, &common::PACKS, &common::PER_ROW],
 };
 
-const fn kernel(function: &'static str) -> Kernel {
-    Kernel::new::<Params>(&SOURCE, function, THREADS as u32).starting_early()
+const fn kernel(function: &'static str, threads: usize) -> Kernel {
+    Kernel::new::<Params>(&SOURCE, function, threads as u32).starting_early()
 }
 
-/// The steps that move rows, on so many columns a thread.
-const fn steps(width: &'static str) -> [Kernel; 3] {
-    [
-        kernel("embedding_backward::begin").arguments(width),
-        kernel("embedding_backward::survey").arguments(width).blocks_per_unit(BLOCKS_PER_UNIT),
-        kernel("embedding_backward::finish").arguments(width).blocks_per_unit(BLOCKS_PER_UNIT),
-    ]
+/// The steps after the sort, on so many columns a thread.
+const fn steps(width: &'static str) -> [[Kernel; 3]; 2] {
+    let sum = kernel("embedding_backward::sum", SUMMING_THREADS).blocks_per_unit(8);
+    let join = kernel("embedding_backward::join", SUMMING_THREADS).blocks_per_unit(4);
+    [sum.arguments(width).for_each_float(), join.arguments(width).for_each_float()]
 }
 
-static SORT_KERNELS: [Kernel; 2] =
-    [kernel("embedding_backward::count"), kernel("embedding_backward::scatter")];
-static VECTOR_KERNELS: [Kernel; 3] = steps("8");
-static BASELINE_KERNELS: [Kernel; 3] = steps("1");
+static SORT_KERNELS: [Kernel; 2] = [
+    kernel("embedding_backward::count", SORTING_THREADS),
+    kernel("embedding_backward::scatter", SORTING_THREADS),
+];
+static VECTOR_KERNELS: [[Kernel; 3]; 2] = steps("4");
+static BASELINE_KERNELS: [[Kernel; 3]; 2] = steps("1");
 
 pub(super) const VECTORS: Variant<Problem> =
-    Variant::gpu("vectors", "Eight columns a thread", &VECTOR_KERNELS, launch::<true>)
-        .accepting(|problem| match problem.columns % GROUP_COLUMNS {
+    Variant::gpu("vectors", "Four columns a thread", VECTOR_KERNELS.as_flattened(), launch::<true>)
+        .accepting(|problem| match problem.columns % PACK_COLUMNS {
             0 => Ok(()),
-            _ => Err("columns in multiples of 8"),
+            _ => Err("columns in multiples of 4"),
         })
-        .borrowing(const { &[&BASELINE_KERNELS, &SORT_KERNELS] })
+        .borrowing(const { &[BASELINE_KERNELS.as_flattened(), &SORT_KERNELS, ROW_COPIER] })
         .with_scratch(scratch);
 
-pub(super) const BASELINE: Variant<Problem> =
-    Variant::gpu("baseline", "An element a thread", &BASELINE_KERNELS, launch::<false>)
-        .borrowing(const { &[&SORT_KERNELS] })
-        .with_scratch(scratch);
+pub(super) const BASELINE: Variant<Problem> = Variant::gpu(
+    "baseline",
+    "An element a thread",
+    BASELINE_KERNELS.as_flattened(),
+    launch::<false>,
+)
+.borrowing(const { &[&SORT_KERNELS, ROW_COPIER] })
+.with_scratch(scratch);
 
 /// The kernel's struct documents the fields.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Params {
     call: Call,
-    stretch_sums: usize,
-    runs: usize,
-    run_count: usize,
+    parts: usize,
     digit_counts: usize,
     entries: usize,
     next_entries: usize,
     entry_count: u32,
     shift: u32,
-    rows_to_begin: [u32; 2],
 }
 
 // SAFETY: the kernels' struct has these fields in this order.
@@ -83,12 +87,11 @@ unsafe impl gpu::Params for Params {
 }
 
 /// The bytes of each area of the scratch, in the order of [`Params`].
-fn areas(problem: &Problem) -> [usize; 6] {
+fn areas(problem: &Problem) -> [usize; 4] {
     let entries = problem.entries();
+    let borders = entries.saturating_sub(1) / STRETCH;
     let areas = [
-        entries / STRETCH * problem.columns * size_of::<f32>(),
-        entries * RUN_BYTES,
-        size_of::<u32>(),
+        2 * borders * problem.columns * size_of::<f32>(),
         (MAX_SORTING_BLOCKS << DIGIT_BITS) * size_of::<u32>(),
         entries * ENTRY_BYTES,
         entries * ENTRY_BYTES,
@@ -100,60 +103,58 @@ fn scratch(problem: &Problem, _: &DeviceInfo) -> ScratchSize {
     ScratchSize::bytes(areas(problem).iter().sum())
 }
 
-/// Rows that do not start at whole vectors get the baseline's kernels.
-unsafe fn launch<const IN_VECTORS: bool>(
+/// Rows that do not start at whole packs get the baseline's kernels.
+unsafe fn launch<const IN_PACKS: bool>(
     problem: &Problem,
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
     let call = Call::new(problem, operands);
-    let gradients = call.tables.iter().flat_map(|it| [&it.gradient.prior, &it.gradient.new]);
-    let is_aligned = gradients.chain([&call.grad_y]).all(|it| it.is_aligned());
-    let ([begin, survey, finish], width) = match IN_VECTORS && is_aligned {
-        true => (&VECTOR_KERNELS, GROUP_COLUMNS),
-        false => (&BASELINE_KERNELS, 1),
-    };
-    let (count, pieces) = (problem.entries(), problem.columns / width);
+    for table in call.tables.iter().filter(|it| it.rows_to_begin() * problem.columns > 0) {
+        let (ends, rows) =
+            ([table.gradient.prior.rows, table.gradient.new.rows], table.rows_to_begin());
+        // SAFETY: both were validated, and a prior that is not in place is apart from its gradient.
+        unsafe { copy_rows(ends, [rows, problem.columns], problem.grad_type, launcher) }?;
+    }
+    let (count, all_rows) = (problem.entries(), call.tables[0].rows + call.tables[1].rows);
+    if count == 0 || all_rows == 0 || problem.columns == 0 {
+        return Ok(());
+    }
+
     let mut end = operands.scratch.address;
-    let [stretch_sums, runs, run_count, digit_counts, entries, next_entries] =
-        areas(problem).map(|bytes| {
-            end += bytes;
-            end - bytes
-        });
-    let rows_to_begin = call.tables.map(|table| table.rows_to_begin());
-    let mut params = Params {
-        call,
-        stretch_sums,
-        runs,
-        run_count,
-        digit_counts,
-        entries,
-        next_entries,
-        entry_count: count as u32,
-        shift: 0,
-        rows_to_begin: rows_to_begin.map(|rows| rows as u32),
-    };
+    let [parts, digit_counts, entries, next_entries] = areas(problem).map(|bytes| {
+        end += bytes;
+        end - bytes
+    });
+    let entry_count = count as u32;
+    let mut params =
+        Params { call, parts, digit_counts, entries, next_entries, entry_count, shift: 0 };
     // SAFETY: the operands were validated, and are aligned if the kernels need that. The scratch has
     // all its areas, and the kernels hold indices to their tables.
-    let launch = |kernel, threads: usize, params: &Params| unsafe {
-        match threads {
-            0 => Ok(()),
-            _ => launcher.launch(kernel, threads.div_ceil(THREADS), params),
-        }
-    };
+    let launch =
+        |kernel, blocks, params: &Params| unsafe { launcher.launch(kernel, blocks, params) };
 
-    launch(begin, rows_to_begin.iter().sum::<usize>() * pieces, &params)?;
     // An entry with no row sorts last, as the one after all of them.
-    let all_rows = call.tables[0].rows + call.tables[1].rows;
-    for shift in (0..=all_rows.max(1).ilog2()).step_by(DIGIT_BITS as usize) {
+    for shift in (0..=all_rows.ilog2()).step_by(DIGIT_BITS as usize) {
         params.shift = shift;
         for step in &SORT_KERNELS {
-            launch(step, count.min(MAX_SORTING_BLOCKS * THREADS), &params)?;
+            launch(step, count.div_ceil(SORTING_THREADS).min(MAX_SORTING_BLOCKS), &params)?;
         }
         (params.entries, params.next_entries) = (params.next_entries, params.entries);
     }
-    launch(survey, count.max(count / STRETCH * pieces), &params)?;
-    // Only the device knows how many runs there are, so these blocks take them in turn.
-    let at_once = operands.device.units * BLOCKS_PER_UNIT as usize * THREADS;
-    launch(finish, (count.min(all_rows as usize) * pieces).min(8 * at_once), &params)
+
+    let has_packs = |it: Floats| it.rows.is_aligned(PACK_COLUMNS * it.dtype().size());
+    let is_aligned =
+        has_packs(call.grad_y) && call.tables.iter().all(|it| has_packs(it.gradient.new));
+    let (steps, width) = match IN_PACKS && is_aligned {
+        true => (&VECTOR_KERNELS, PACK_COLUMNS),
+        false => (&BASELINE_KERNELS, 1),
+    };
+    let stretches = count.div_ceil(STRETCH);
+    let threads = stretches * (problem.columns / width).next_multiple_of(LEAST_WAVE);
+    // A lone stretch leaves nothing to join.
+    steps.iter().take(stretches).try_for_each(|step| {
+        let kernel = Kernel::for_dtype(step, call.grad_y.dtype());
+        launch(kernel, threads.div_ceil(SUMMING_THREADS), &params)
+    })
 }

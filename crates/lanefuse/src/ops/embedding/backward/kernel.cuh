@@ -1,16 +1,17 @@
-// embedding_backward. After the sort, the entries of a row are one run, and a thread sums a few
-// columns of it. So that a common token does not keep one thread busy, each whole stretch of 32
-// entries within a run is summed beforehand. Launches and the latency of memory bound the sort, and
-// bandwidth the rest.
+// embedding_backward. After the sort, the entries of a row are one run. A wave takes a stretch of
+// 32 entries and a slab of columns, so all have the same work however common a token is. It
+// finishes the runs that lie within its stretch, and a second launch joins the parts of the others.
+// Launches and the latency of memory bound the sort, and bandwidth the sums.
 #pragma once
 
 #include "gradient.cuh"
+#include "packs.cuh"
 #include "per_row.cuh"
 #include "sort_by_row.cuh"
 
 namespace lf::embedding_backward {
 
-constexpr u32 THREADS = radix::THREADS, STRETCH = 32, IN_FLIGHT = 6;
+constexpr u32 SUMMING_THREADS = 128, STRETCH = 32;
 
 // The twins of the host's structs.
 struct Table {
@@ -38,21 +39,10 @@ struct alignas(8) Term {
     u32 token;
 };
 
-// The sorted entries of one row.
-struct alignas(16) Run {
-    u32 row;
-    u32 begin;
-    u32 end;
-    u32 first_token;
-};
-
 struct Params {
     Call call;
-    // [entry_count / STRETCH][columns], but only for the stretches within a run.
-    f32* stretch_sums;
-    // In any order, since they are independent.
-    Run* runs;
-    u32* run_count;
+    // Two rows for each border between stretches.
+    f32* parts;
     u32* digit_counts;
     // What a pass of the sort reads and writes. In the end the first are sorted.
     Term* entries;
@@ -60,11 +50,19 @@ struct Params {
     u32 entry_count;
     // Of the pass's digit within a row's number.
     u32 shift;
-    // Of each table.
-    u32 rows_to_begin[2];
 
     LF_DEVICE Term& entry(u32 index) const { return LF_IN_GLOBAL(entries)[index]; }
     LF_DEVICE u32 digit(Term entry) const { return (entry.row >> shift) % radix::DIGITS; }
+
+    // Beyond either end are entries that add to no row.
+    LF_DEVICE Term any_entry(u32 index) const {
+        return index < entry_count ? entry(index) : Term{call.all_rows(), 0};
+    }
+
+    // A stretch's share of the run that it opens and leaves open, or of one that came before it.
+    LF_DEVICE u8* part(u32 stretch, bool opens) const {
+        return reinterpret_cast<u8*>(parts + u64(2 * stretch + opens - 1) * call.columns);
+    }
 };
 
 LF_DEVICE Term make_entry(const Call& call, u32 index) {
@@ -79,7 +77,6 @@ LF_DEVICE Term make_entry(const Call& call, u32 index) {
 // The first pass also makes the entries.
 LF_DEVICE void count(const Params& p) {
     await_earlier_launches();
-    if (block_index() == 0 && thread_index() == 0) *p.run_count = 0;
     radix::count_digits(p.entry_count, p.digit_counts, [&](u32 index) {
         return p.digit(p.shift == 0 ? p.entry(index) = make_entry(p.call, index) : p.entry(index));
     });
@@ -91,161 +88,159 @@ LF_DEVICE void scatter(const Params& p) {
                    [&](Term entry) { return p.digit(entry); });
 }
 
-// Eight columns or one, of a row of any float type. Loading them waits for nothing.
-template <u32 WIDTH>
-struct Group {
-    Bytes16 begun = {};
+// The row that a run adds to. It has its prior already, or zeros.
+struct Target {
+    u8* row;
+    f32 scale;
+    bool has_prior;
 
-    LF_DEVICE void load(FloatRow row, u32 column) {
-        if constexpr (WIDTH == 1) {
-            begun.words[0] = row.load_bits(column);
-        } else if (row.is_present()) {
-            begun = row.begin_eight(column);
-        }
-    }
-
-    LF_DEVICE void add_to(f32 (&sums)[WIDTH], FloatRow row, u32 column) const {
-        if (!row.is_present()) return;
-        f32 values[WIDTH];
-        if constexpr (WIDTH == 1) {
-            values[0] = widen(row.type, begun.words[0]);
-        } else {
-            row.end_eight(column, begun, values);
-        }
-        LF_UNROLL
-        for (u32 at = 0; at < WIDTH; ++at) sums[at] += values[at];
-    }
-
-    static LF_DEVICE void store(FloatRow row, u32 column, const f32 (&values)[WIDTH]) {
-        if constexpr (WIDTH == 1) {
-            row.store(column, values[0]);
-        } else {
-            row.store_eight(column, values);
-        }
+    LF_DEVICE Target(const Call& call, u32 of_both) {
+        const bool is_place = of_both >= call.tables[0].rows;
+        const Table& table = call.tables[is_place];
+        row = table.gradient.updated.row_of_matrix(of_both - is_place * call.tables[0].rows).start;
+        scale = table.scale;
+        has_prior = table.gradient.prior.rows.is_present();
     }
 };
 
-// Calls `work(item, column)` for this thread's groups of columns, of so many rows' length.
-template <u32 WIDTH, class Work>
-LF_DEVICE void for_each_group(const Params& p, u32 items, Work work) {
-    const u32 per_item = p.call.columns / WIDTH;
-    u64 group = u64(block_index()) * THREADS + thread_index();
+// A lane's columns of every row. Some lanes of the last slab have none.
+template <u32 WIDTH>
+struct Columns {
+    using Sums = f32[WIDTH];
+    u32 first;
+    bool exist;
+
+    template <class T>
+    LF_DEVICE Pack<T, WIDTH> load(const u8* row, bool is_wanted = true) const {
+        const T* start = reinterpret_cast<const T*>(LF_IN_GLOBAL(row)) + first;
+        return exist && is_wanted ? Pack<T, WIDTH>::load_aligned(start) : Pack<T, WIDTH>{};
+    }
+
+    template <class T>
+    LF_DEVICE void store(u8* row, const Sums& sums) const {
+        T* start = reinterpret_cast<T*>(LF_IN_GLOBAL(row)) + first;
+        if (exist) Pack<T, WIDTH>::of(sums).store_aligned(start);
+    }
+
+    template <class T>
+    LF_DEVICE void finish(u8* row, Sums& sums, f32 scale, const Pack<T, WIDTH>& prior) const {
+        LF_UNROLL
+        for (u32 at = 0; at < WIDTH; ++at) sums[at] = mul_add(sums[at], scale, prior[at]);
+        store<T>(row, sums);
+    }
+};
+
+template <class T, u32 WIDTH>
+LF_DEVICE void add(f32 (&sums)[WIDTH], const Pack<T, WIDTH>& term) {
+    LF_UNROLL
+    for (u32 at = 0; at < WIDTH; ++at) sums[at] += term[at];
+}
+
+LF_DEVICE u8* row_of_lane(u8* row, u32 lane) {
+    const u64 own = reinterpret_cast<u64>(row);
+    return reinterpret_cast<u8*>(u64(broadcast(u32(own >> 32), lane)) << 32 |
+                                 broadcast(u32(own), lane));
+}
+
+// Calls `work(stretch, columns, a value of the gradients' type)` for this wave's tasks. No device
+// has the scratch for 2^32 of them.
+template <class T, u32 WIDTH, class Work>
+LF_DEVICE void for_each_task(const Params& p, Work work) {
+    constexpr u32 WAVES = SUMMING_THREADS / WAVE;
+    const u32 stretches = divide_up(p.entry_count, STRETCH),
+              slabs = divide_up(p.call.columns, WAVE * WIDTH);
+    const Table& wanted = p.call.tables[p.call.tables[0].rows == 0];
+    await_earlier_launches();
     LF_NO_UNROLL
-    for (; group < u64(items) * per_item; group += u64(block_count()) * THREADS) {
-        const u32 item = group >> 32 == 0 ? u32(group) / per_item : group / per_item;
-        work(item, u32(group - u64(item) * per_item) * WIDTH);
-    }
-}
-
-// Adds `row_at(index)` for each index from `begin` up to `end`, in that order.
-template <u32 WIDTH, class RowAt>
-LF_DEVICE void add_rows(f32 (&sums)[WIDTH], FloatType type, u32 begin, u32 end, u32 column,
-                        RowAt row_at) {
-    LF_NO_UNROLL
-    for (u32 first = begin; first < end; first += IN_FLIGHT) {
-        u8* rows[IN_FLIGHT];
-        Group<WIDTH> groups[IN_FLIGHT];
-        LF_UNROLL
-        for (u32 at = 0; at < IN_FLIGHT; ++at)
-            rows[at] = first + at < end ? row_at(first + at) : nullptr;
-        LF_UNROLL
-        for (u32 at = 0; at < IN_FLIGHT; ++at) groups[at].load({rows[at], type}, column);
-        LF_UNROLL
-        for (u32 at = 0; at < IN_FLIGHT; ++at) groups[at].add_to(sums, {rows[at], type}, column);
-    }
-}
-
-template <u32 WIDTH>
-LF_DEVICE void add_entries(const Params& p, f32 (&sums)[WIDTH], u32 begin, u32 end, u32 column) {
-    const Floats& grad_y = p.call.grad_y;
-    add_rows(sums, grad_y.type, begin, end, column,
-             [&](u32 index) { return grad_y.row(p.entry(index).token).start; });
-}
-
-LF_DEVICE FloatRow stretch_row(const Params& p, u32 stretch) {
-    return {reinterpret_cast<u8*>(p.stretch_sums + u64(stretch) * p.call.columns), FloatType::F32};
-}
-
-// Gives every row its prior, or zeros.
-template <u32 WIDTH>
-LF_DEVICE void begin(const Params& p) {
-    await_earlier_launches();
-    for_each_group<WIDTH>(p, p.rows_to_begin[0] + p.rows_to_begin[1], [&](u32 item, u32 column) {
-        const bool is_place = item >= p.rows_to_begin[0];
-        const u32 row = is_place ? item - p.rows_to_begin[0] : item;
-        const Gradient& gradient = p.call.tables[is_place].gradient;
-        f32 values[WIDTH] = {};
-        Group<WIDTH> prior;
-        prior.load(gradient.prior.row_of_matrix(row), column);
-        prior.add_to(values, gradient.prior.row_of_matrix(row), column);
-        Group<WIDTH>::store(gradient.updated.row_of_matrix(row), column, values);
-    });
-}
-
-// The end of the run that has entry `known`. Most runs are short, so the steps start small.
-LF_DEVICE u32 end_of_run(const Params& p, u32 known, u32 row) {
-    const auto is_in_run = [&](u32 step) {
-        return step < p.entry_count - known && p.entry(known + step).row == row;
-    };
-    u32 step = 1;
-    for (; is_in_run(step); step *= 2) known += step;
-    for (step /= 2; step > 0; step /= 2) known += is_in_run(step) ? step : 0;
-    return known + 1;
-}
-
-// Lists the runs, and sums the stretches that lie within one.
-template <u32 WIDTH>
-LF_DEVICE void survey(const Params& p) {
-    await_earlier_launches();
-    for (u32 first = block_index() * THREADS; first < p.entry_count;
-         first += block_count() * THREADS) {
-        const u32 index = first + thread_index();
-        const Term entry = index < p.entry_count ? p.entry(index) : Term{p.call.all_rows(), 0};
-        const bool is_first =
-            entry.row < p.call.all_rows() && (index == 0 || p.entry(index - 1).row != entry.row);
-        const u32 place = take_places(*p.run_count, is_first);
-        if (is_first)
-            p.runs[place] = {entry.row, index, end_of_run(p, index, entry.row), entry.token};
-    }
-    for_each_group<WIDTH>(p, p.entry_count / STRETCH, [&](u32 stretch, u32 column) {
-        const u32 first = stretch * STRETCH, row = p.entry(first).row;
-        if (row != p.entry(first + STRETCH - 1).row || row == p.call.all_rows()) return;
-        f32 sums[WIDTH] = {};
-        add_entries(p, sums, first, first + STRETCH, column);
-        Group<WIDTH>::store(stretch_row(p, stretch), column, sums);
-    });
-}
-
-template <u32 WIDTH>
-LF_DEVICE void finish(const Params& p) {
-    await_earlier_launches();
-    for_each_group<WIDTH>(p, *p.run_count, [&](u32 index, u32 column) {
-        const Run run = p.runs[index];
-        const bool is_place = run.row >= p.call.tables[0].rows;
-        const Table& table = p.call.tables[is_place];
-        const u32 row = is_place ? run.row - p.call.tables[0].rows : run.row;
-        const FloatRow before = table.gradient.prior.row_of_matrix(row);
-        Group<WIDTH> prior;
-        prior.load(before, column);
-
-        f32 sums[WIDTH] = {};
-        if (run.end - run.begin == 1) {
-            // The usual case needs no trip to the entries.
-            Group<WIDTH> only;
-            only.load(p.call.grad_y.row(run.first_token), column);
-            only.add_to(sums, p.call.grad_y.row(run.first_token), column);
+    for (u32 task = block_index() * WAVES + broadcast(wave_index(), 0); task < stretches * slabs;
+         task += block_count() * WAVES) {
+        const u32 stretch = task / slabs, first = (task % slabs * WAVE + lane_index()) * WIDTH;
+        const Columns<WIDTH> columns{first, first < p.call.columns};
+        if (sizeof(T) == 4 || wanted.gradient.updated.type == FloatType::F32) {
+            work(stretch, columns, f32{});
         } else {
-            const u32 first = divide_up(run.begin, STRETCH),
-                      last = larger(run.end / STRETCH, first);
-            add_entries(p, sums, run.begin, smaller(first * STRETCH, run.end), column);
-            add_rows(sums, FloatType::F32, first, last, column,
-                     [&](u32 stretch) { return stretch_row(p, stretch).start; });
-            add_entries(p, sums, last * STRETCH, run.end, column);
+            work(stretch, columns, T{});
         }
-        LF_UNROLL
-        for (f32& sum : sums) sum *= table.scale;
-        prior.add_to(sums, before, column);
-        Group<WIDTH>::store(table.gradient.updated.row_of_matrix(row), column, sums);
+    }
+}
+
+// Each lane finds out what becomes of one entry, and then all go through the entries together.
+template <class T, u32 WIDTH>
+LF_DEVICE void sum(const Params& p) {
+    constexpr u32 IN_FLIGHT = WIDTH == 1 ? 8 : 4;
+    for_each_task<T, WIDTH>(p, [&](u32 stretch, const Columns<WIDTH>& columns, auto type) {
+        using G = decltype(type);
+        const u32 first = stretch * STRETCH, own = first + lane_index() % STRETCH;
+        const Term entry = p.any_entry(own);
+        const bool opens = p.any_entry(first - 1).row != entry.row,
+                   closes = p.any_entry(own + 1).row != entry.row,
+                   is_real = entry.row < p.call.all_rows();
+        const Target target(p.call, entry.row);
+        u8* const from = p.call.grad_y.row(entry.token).start;
+        u8* const to = opens && closes ? target.row : p.part(stretch, opens);
+
+        // Bits for the entries that add, that end a sum, that end a whole run's, and to a prior.
+        const u32 real = ballot(is_real), last = real & (ballot(closes) | 1u << (STRETCH - 1));
+        const u32 whole = real & ballot(opens && closes), adding = whole & ballot(target.has_prior);
+        f32 sums[WIDTH] = {};
+        LF_NO_UNROLL
+        for (u32 batch = 0; batch < count_ones(real); batch += IN_FLIGHT) {
+            const auto has = [batch](u32 mask, u32 at) { return bool(mask >> batch >> at & 1); };
+            Pack<T, WIDTH> terms[IN_FLIGHT];
+            Pack<G, WIDTH> priors[IN_FLIGHT];
+            LF_UNROLL
+            for (u32 at = 0; at < IN_FLIGHT; ++at) {
+                terms[at] = columns.template load<T>(row_of_lane(from, batch + at), has(real, at));
+                priors[at] = columns.template load<G>(row_of_lane(to, batch + at), has(adding, at));
+            }
+            LF_UNROLL
+            for (u32 at = 0; at < IN_FLIGHT; ++at) {
+                add(sums, terms[at]);
+                if (!has(last, at)) continue;
+                u8* const row = row_of_lane(to, batch + at);
+                if (has(whole, at)) {
+                    columns.finish(row, sums, broadcast(target.scale, batch + at), priors[at]);
+                } else {
+                    columns.template store<f32>(row, sums);
+                }
+                LF_UNROLL
+                for (f32& sum : sums) sum = 0;
+            }
+        }
+    });
+}
+
+// A run that crosses a border falls to the stretch that opens it.
+template <class T, u32 WIDTH>
+LF_DEVICE void join(const Params& p) {
+    constexpr u32 IN_FLIGHT = 16;
+    for_each_task<T, WIDTH>(p, [&](u32 stretch, const Columns<WIDTH>& columns, auto type) {
+        const u32 row = p.any_entry((stretch + 1) * STRETCH - 1).row,
+                  before = p.any_entry(stretch * STRETCH - 1).row;
+        const auto parts_among_next = [&](u32 skipped) {
+            const u32 first = (stretch + skipped + lane_index()) * STRETCH;
+            return count_ones(ballot(p.any_entry(first).row == row));
+        };
+        u32 parts = 1 + parts_among_next(1);
+        if (parts == 1 || row == before || row == p.call.all_rows()) return;
+        for (u32 seen = 1 + WAVE; parts == seen; seen += WAVE) parts += parts_among_next(seen);
+
+        const Target target(p.call, row);
+        const auto prior = columns.template load<decltype(type)>(target.row, target.has_prior);
+        f32 sums[WIDTH] = {};
+        LF_NO_UNROLL
+        for (u32 batch = 0; batch < parts; batch += IN_FLIGHT) {
+            Pack<f32, WIDTH> terms[IN_FLIGHT];
+            LF_UNROLL
+            for (u32 at = 0; at < IN_FLIGHT; ++at) {
+                const u32 part = batch + at;
+                terms[at] =
+                    columns.template load<f32>(p.part(stretch + part, part == 0), part < parts);
+            }
+            LF_UNROLL
+            for (const auto& term : terms) add(sums, term);
+        }
+        columns.finish(target.row, sums, target.scale, prior);
     });
 }
 
