@@ -23,6 +23,9 @@ static VECTOR_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::vectors", THREADS).starting_early()];
 static FLOAT_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::floats", THREADS).starting_early()];
+static PIECE_KERNEL: [Kernel; 1] = [Kernel::new::<Lookup>(&SOURCE, "embedding::pieces", THREADS)
+    .blocks_per_unit(8)
+    .starting_early()];
 static ELEMENT_KERNEL: [Kernel; 1] =
     [Kernel::new::<Lookup>(&SOURCE, "embedding::elements", THREADS).starting_early()];
 static BASELINE_KERNEL: [Kernel; 1] =
@@ -38,6 +41,14 @@ pub(super) const FLOATS: Variant<Problem> =
         .accepting(|problem| match problem.storage.format().has_blocks() {
             true => Err("a table of floats"),
             false => Ok(()),
+        })
+        .borrowing(&FALLBACK);
+
+pub(super) const PIECES: Variant<Problem> =
+    Variant::gpu("pieces", "As `floats`, for a table of blocks", &PIECE_KERNEL, pieces)
+        .accepting(|problem| match problem.storage.format().has_blocks() {
+            true => Ok(()),
+            false => Err("a table of blocks"),
         })
         .borrowing(&FALLBACK);
 
@@ -65,6 +76,11 @@ unsafe fn vectors(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
 unsafe fn floats(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     // SAFETY: the caller's promises are passed on.
     unsafe { in_groups(&FLOAT_KERNEL[0], DEPTH, problem, operands, launcher) }
+}
+
+unsafe fn pieces(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { in_groups(&PIECE_KERNEL[0], DEPTH, problem, operands, launcher) }
 }
 
 /// Each of the kernel's threads takes `depth` groups.

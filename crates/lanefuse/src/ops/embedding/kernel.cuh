@@ -97,6 +97,26 @@ LF_DEVICE void vectors(const Params& p) {
     });
 }
 
+// For a table of blocks. A thread decodes a piece once, for all its groups.
+LF_DEVICE void pieces(const Params& p) {
+    await_earlier_launches();
+    for_each_run(p, p.columns / PIECE_WEIGHTS, [&](const Token& token, u32 number) {
+        const u32 first = number * PIECE_WEIGHTS;
+        const BlockPiece piece = token.is_known ? token.piece(p, first) : BlockPiece{};
+        const FloatRow of_place = p.position_weight.row_of_matrix(token.place),
+                       y = p.y.row(token.index);
+        LF_UNROLL
+        for (u32 skipped = 0; skipped < PIECE_WEIGHTS; skipped += GROUP) {
+            const u32 column = first + skipped;
+            f32 values[GROUP], added[GROUP] = {};
+            LF_UNROLL
+            for (u32 at = 0; at < GROUP; ++at) values[at] = piece.weight(skipped + at);
+            if (token.has_place) of_place.end_eight(column, of_place.begin_eight(column), added);
+            write(p, y, column, values, added);
+        }
+    });
+}
+
 // For a table of floats. A thread has several groups of its token in flight, which share the trip
 // for the id.
 LF_DEVICE void floats(const Params& p) {

@@ -87,6 +87,7 @@ impl Op for EmbeddingOp {
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::VECTORS,
         gpu::FLOATS,
+        gpu::PIECES,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,
