@@ -19,6 +19,16 @@ LF_MULTIPLY_TILES(f16)
 LF_MULTIPLY_TILES(bf16)
 #undef LF_MULTIPLY_TILES
 
+// The same for 16 x 8 and 8 x 8 values of f32, of which only the bits in TF32_BITS count.
+constexpr u32 TF32_BITS = 0xffffe000;
+LF_DEVICE void multiply_tiles(const f32 (&a)[4], const f32 (&b)[2], f32 (&sums)[4]) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(to_bits(a[0])), "r"(to_bits(a[1])), "r"(to_bits(a[2])), "r"(to_bits(a[3])),
+          "r"(to_bits(b[0])), "r"(to_bits(b[1])));
+}
+
 // Starts a copy from global to shared memory. Unless `is_wanted`, it reads nothing and gives zeros.
 LF_DEVICE void start_copy(Bytes16* to, const Bytes16* from, bool is_wanted) {
     asm volatile(

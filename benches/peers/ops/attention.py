@@ -18,6 +18,7 @@ type Model = tuple[str, int, int, int]
 GPT2: Model = ("bf16", 12, 12, 64)
 SMOL: Model = ("f32", 9, 3, 64)
 LLAMA: Model = ("bf16", 32, 8, 128)
+LLAMA_70B: Model = ("bf16", 64, 8, 128)
 NARROW_LLAMA: Model = ("bf16", 8, 2, 128)
 
 
@@ -105,6 +106,8 @@ def decode_problems(setup: Setup) -> Iterator[Problem]:
         (LLAMA, 1, 32768, 32768),
         (LLAMA, many, 256, 256),
         (LLAMA, many, 2048, 2048),
+        (LLAMA_70B, 1, 32768, 32768),
+        (LLAMA_70B, many, 2048, 2048),
     ]
     for model, batch, capacity, length in steps:
         yield problem(setup, model, batch, 1, length, f"S={capacity} {{}} length={length}")

@@ -34,6 +34,7 @@ impl Op for DecodeOp {
     const VARIANTS: &'static [Variant<Problem>] = &[
         gpu::decode::WIDE,
         gpu::decode::NARROW,
+        gpu::decode::GROUPED,
         gpu::decode::BROAD,
         gpu::BASELINE,
         cpu::decode::AVX512,

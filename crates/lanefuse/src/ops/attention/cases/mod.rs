@@ -214,6 +214,10 @@ impl Checked for DecodeOp {
             shape(F16, [edges.len(), 1100], [5, 1], 256).decode(I32, &edges),
             shape(BF16, [2, 900], [4, 1], 101).decode(I32, &[900, 33]),
             shape(F16, [2, 600], [2, 1], 300).decode(I32, &[600, 299]),
+            shape(BF16, [edges.len(), 1100], [14, 2], 128).decode(I32, &edges),
+            shape(F16, [edges.len(), 1100], [17, 1], 56).decode(I32, &edges).with("scale", 2.0),
+            shape(F16, [150, 70], [8, 1], 120).decode(I32, &[67]).with("scale", -1.0),
+            shape(BF16, [1, 70_000], [8, 1], 64).decode(I32, &[69_999]).with("scale", 0.01),
             shape(F32, [1, 140_000], [2, 1], 16).decode(I32, &[131_073]).with("scale", 0.01),
             shape(BF16, [70_000, 3], [2, 1], 8).decode(I32, &[2]),
         ];
@@ -237,6 +241,8 @@ impl Checked for DecodeOp {
             llama(1, 32_768).steps(32_768),
             llama(many, 256).steps(256),
             llama(many, 2048).steps(2048),
+            shape(BF16, [1, 32_768], [64, 8], 128).steps(32_768),
+            shape(BF16, [many, 2048], [64, 8], 128).steps(2048),
         ]
     }
 

@@ -1,7 +1,7 @@
 // attention_decode. A run of lanes shares a key, with a vector each, and every wave keeps a running
 // softmax of its own, so there is no barrier until the keys are done.
 //
-// A tile is up to four query heads that share their keys, and has several blocks. While the keys
+// A tile is a few query heads that share their keys, and has several blocks. While the keys
 // are few, each block takes one head and all keys: that is two trips to memory, for the length and
 // for everything else. When they are many, each takes all heads and a part of the keys, and the
 // last to finish merges. Memory bandwidth bounds that.
@@ -31,38 +31,51 @@ struct alignas(16) Partial {
     f32 total;
 };
 
-template <u32 D>
-using TilePartials = Partial<D>[TILE_HEADS];
-
-// One column of several partials as one. The loads of a BATCH leave together.
+// A few columns of several partials as one. The loads of a BATCH leave together.
+template <u32 COLUMNS>
 struct Merged {
+    struct alignas(COLUMNS * sizeof(f32)) Sums {
+        f32 of[COLUMNS];
+    };
+
     f32 peak = NO_PEAK;
     f32 total = 0;
-    f32 sum = 0;
+    Sums sums = {};
 
-    template <u32 BATCH, u32 D>
-    LF_DEVICE void take(const TilePartials<D>* all, u32 count, u32 head, u32 column) {
+    template <u32 BATCH, u32 D, u32 TILE>
+    LF_DEVICE void take(const Partial<D> (*all)[TILE], u32 count, u32 head, u32 column) {
         LF_NO_UNROLL
         for (u32 first = 0; first < count; first += BATCH) {
-            f32 peaks[BATCH], totals[BATCH], sums[BATCH], next = peak;
+            f32 peaks[BATCH], totals[BATCH], next = peak;
+            Sums others[BATCH];
             LF_UNROLL
             for (u32 at = 0; at < BATCH; ++at) {
                 const Partial<D>& partial = all[smaller(first + at, count - 1)][head];
                 peaks[at] = partial.peak, totals[at] = partial.total,
-                sums[at] = partial.sums[column];
+                others[at] = *reinterpret_cast<const Sums*>(partial.sums + column);
             }
             LF_UNROLL
             for (const f32 other : peaks) next = max_number(next, other);
             const f32 decay = fast_exp2(peak - next);
-            peak = next, total *= decay, sum *= decay;
+            peak = next, total *= decay;
+            LF_UNROLL
+            for (f32& sum : sums.of) sum *= decay;
             LF_UNROLL
             for (u32 at = 0; at < BATCH; ++at) {
                 if (first + at >= count) continue;
                 const f32 weight = fast_exp2(peaks[at] - peak);
                 total = mul_add(totals[at], weight, total);
-                sum = mul_add(sums[at], weight, sum);
+                LF_UNROLL
+                for (u32 i = 0; i < COLUMNS; ++i)
+                    sums.of[i] = mul_add(others[at].of[i], weight, sums.of[i]);
             }
         }
+    }
+
+    template <u32 D>
+    LF_DEVICE void store(Partial<D>& partial, u32 column) const {
+        *reinterpret_cast<Sums*>(partial.sums + column) = sums;
+        if (column == 0) partial.peak = peak, partial.total = total;
     }
 };
 
@@ -89,8 +102,8 @@ struct Scan {
     // The keys that a run has in flight: as many as registers allow.
     static constexpr u32 STEPS = HEADS == 1 ? 8 : 4;
     static constexpr u32 WAVE_KEYS = RUNS * STEPS, ROUND = WAVES * WAVE_KEYS;
-    // Up to here, a second round of loads costs less than a merge.
-    static constexpr u32 MOST_UNSPLIT = ROUND * 3 / 2;
+    // Those that a thread merges.
+    static constexpr u32 COLUMNS = 1;
 
     const u32 own = lane_index() % HEADS;
     const u32 column = lane_index() % LANES * WIDTH;
@@ -212,7 +225,7 @@ struct Scan {
         }
     }
 
-    LF_DEVICE void store(TilePartials<D>& partials) const {
+    LF_DEVICE void store(Partial<D>* partials) const {
         const f32 wave_total = sum_across<LANES, WAVE>(total);
         if (lane_index() < HEADS) partials[own].peak = peak, partials[own].total = wave_total;
         LF_UNROLL
@@ -230,17 +243,22 @@ struct Scan {
     }
 };
 
-template <u32 D, u32 WAVES>
+// Up to here, a second round of loads costs less than a merge.
+template <class WaveScan>
+constexpr u32 MOST_UNSPLIT = WaveScan::ROUND * 3 / 2;
+
+template <u32 D, u32 WAVES, u32 TILE>
 struct DecodeShared {
-    TilePartials<D> of_waves[WAVES];
+    Partial<D> of_waves[WAVES][TILE];
     bool is_last;
 };
 
-template <class T, u32 D, u32 WAVES, u32 HEADS, class Grain>
-LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, WAVES>& shared) {
-    using WaveScan = Scan<T, D, WAVES, HEADS, Grain>;
+template <class T, class WaveScan, u32 D, u32 WAVES, u32 TILE>
+LF_DEVICE void attend(const DecodeParams& p, const Task& task,
+                      DecodeShared<D, WAVES, TILE>& shared) {
+    constexpr u32 COLUMNS = WaveScan::COLUMNS;
     u32 part_len = task.length, parts = 1;
-    if (task.length > WaveScan::MOST_UNSPLIT) {
+    if (task.length > MOST_UNSPLIT<WaveScan>) {
         part_len = round_up(divide_up(task.length, task.most_parts), WaveScan::WAVE_KEYS);
         part_len = larger(part_len, WaveScan::ROUND / 2);
         parts = divide_up(task.length, part_len);
@@ -254,22 +272,23 @@ LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, W
 
     const auto for_each_column = [&](auto visit) {
         LF_NO_UNROLL
-        for (u32 at = thread_index(); at < task.heads * D; at += WAVES * WAVE)
+        for (u32 at = thread_index() * COLUMNS; at < task.heads * D; at += WAVES * WAVE * COLUMNS)
             visit(at / D, at % D);
     };
-    const auto write = [&](const Merged& all, u32 head, u32 column) {
+    const auto write = [&](const Merged<COLUMNS>& all, u32 head, u32 column) {
         T* out = p.out.at<T>(task.sequence, 0, task.first_head + head);
-        if (column < p.head_len) out[column] = from_f32<T>(all.sum * inverse(all.total));
+        if (column >= p.head_len) return;
+        LF_UNROLL
+        for (u32 at = 0; at < COLUMNS; ++at)
+            out[column + at] = from_f32<T>(all.sums.of[at] * inverse(all.total));
     };
-    TilePartials<D>* of_parts =
-        static_cast<TilePartials<D>*>(p.partials) + (block_index() - task.part);
+    const auto of_parts =
+        static_cast<Partial<D>(*)[TILE]>(p.partials) + (block_index() - task.part);
     for_each_column([&](u32 head, u32 column) {
-        Merged merged;
-        merged.take<WAVES, D>(shared.of_waves, WAVES, head, column);
+        Merged<COLUMNS> merged;
+        merged.template take<WAVES>(shared.of_waves, WAVES, head, column);
         if (parts == 1) return write(merged, head, column);
-        Partial<D>& partial = of_parts[task.part][head];
-        partial.sums[column] = merged.sum;
-        if (column == 0) partial.peak = merged.peak, partial.total = merged.total;
+        merged.store(of_parts[task.part][head], column);
     });
     if (parts == 1) return;
 
@@ -282,19 +301,20 @@ LF_DEVICE void attend(const DecodeParams& p, const Task& task, DecodeShared<D, W
     block_sync();
     if (!shared.is_last) return;
     for_each_column([&](u32 head, u32 column) {
-        Merged merged;
-        merged.take<16, D>(of_parts, parts, head, column);
+        Merged<COLUMNS> merged;
+        merged.template take<16>(of_parts, parts, head, column);
         write(merged, head, column);
     });
 }
 
-template <class T, u32 D, u32 THREADS, class Grain = Bytes16>
-LF_DEVICE void decode(const DecodeParams& p) {
-    constexpr u32 WAVES = THREADS / WAVE;
-    LF_SHARED DecodeShared<D, WAVES> shared;
+// A TileScan takes up to TILE heads.
+template <class T, u32 D, u32 THREADS, class Grain, u32 TILE, class TileScan>
+LF_DEVICE void decode_in_tiles(const DecodeParams& p) {
+    using HeadScan = Scan<T, D, THREADS / WAVE, 1, Grain>;
+    LF_SHARED DecodeShared<D, THREADS / WAVE, TILE> shared;
 
     const u32 tile = block_index() / p.slots, slot = block_index() % p.slots;
-    const u32 group = tile / p.group_tiles, earlier_heads = tile % p.group_tiles * TILE_HEADS;
+    const u32 group = tile / p.group_tiles, earlier_heads = tile % p.group_tiles * TILE;
     Task task;
     task.sequence = group / p.kv_divisor;
     task.kv_head = group % p.kv_divisor;
@@ -311,21 +331,27 @@ LF_DEVICE void decode(const DecodeParams& p) {
     await_earlier_launches();
     task.length = clamp<i64>(p.lengths.integer_at(of_length, 0), 0, p.keys);
     task.first_head = task.kv_head * p.group + earlier_heads;
-    task.heads = smaller(TILE_HEADS, p.group - earlier_heads);
+    task.heads = smaller(TILE, p.group - earlier_heads);
     task.part = slot;
     task.most_parts = p.slots.value;
 
-    if (task.heads <= p.slots.value && task.length <= Scan<T, D, WAVES, 1, Grain>::MOST_UNSPLIT) {
+    if (task.heads <= p.slots.value && task.length <= MOST_UNSPLIT<HeadScan>) {
         if (slot >= task.heads) return;
         task.first_head += slot;
         task.heads = 1;
         task.part = 0;
     }
     if (task.heads == 1) {
-        attend<T, D, WAVES, 1, Grain>(p, task, shared);
+        attend<T, HeadScan>(p, task, shared);
     } else {
-        attend<T, D, WAVES, TILE_HEADS, Grain>(p, task, shared);
+        attend<T, TileScan>(p, task, shared);
     }
+}
+
+template <class T, u32 D, u32 THREADS, class Grain = Bytes16>
+LF_DEVICE void decode(const DecodeParams& p) {
+    using TileScan = Scan<T, D, THREADS / WAVE, TILE_HEADS, Grain>;
+    decode_in_tiles<T, D, THREADS, Grain, TILE_HEADS, TileScan>(p);
 }
 
 }  // namespace lf::attention

@@ -15,10 +15,12 @@ use crate::tensor::ScratchSize;
 
 // These mirror the kernels.
 const TILE_HEADS: usize = 4;
+const GROUPED_HEADS: usize = 8;
 
 /// Registers allow no more.
 const THREADS_PER_UNIT: u32 = 512;
 const NARROW_THREADS: u32 = 128;
+const GROUPED_THREADS: u32 = 256;
 /// The last block would take longer to merge more parts than they save.
 const MAX_SLOTS: usize = 64;
 /// No part is shorter.
@@ -30,6 +32,12 @@ static SOURCE: Source = Source {
     includes: &[&COMMON, &DIVISOR],
 };
 
+static GROUPED_SOURCE: Source = Source {
+    name: "attention_decode_grouped.cuh",
+    text: include_str!("decode_grouped.cuh"),
+    includes: &[&SOURCE],
+};
+
 const fn family(threads: u32, arguments: &'static str) -> [Kernel; 3] {
     Kernel::new::<DecodeParams>(&SOURCE, "attention::decode", threads)
         .blocks_per_unit(THREADS_PER_UNIT / threads)
@@ -38,6 +46,16 @@ const fn family(threads: u32, arguments: &'static str) -> [Kernel; 3] {
         .for_each_float()
 }
 
+const fn grouped_family(head_len: &'static str) -> [Kernel; 2] {
+    Kernel::new::<DecodeParams>(&GROUPED_SOURCE, "attention::decode_grouped", GROUPED_THREADS)
+        .on_tensor_cores()
+        .arguments(head_len)
+        .starting_early()
+        .for_each_16_bit_float()
+}
+
+static SHORT_GROUPED_KERNELS: [Kernel; 2] = grouped_family("64");
+static LONG_GROUPED_KERNELS: [Kernel; 2] = grouped_family("128");
 static SHORT_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "64, 512");
 static LONG_WIDE_KERNELS: [Kernel; 3] = family(THREADS_PER_UNIT, "128, 512");
 static SHORT_NARROW_KERNELS: [Kernel; 3] = family(NARROW_THREADS, "64, 128");
@@ -60,7 +78,7 @@ macro_rules! variant {
     ($name:literal, $about:literal, $short:ident, $long:ident) => {
         // SAFETY: only the dispatcher launches a variant, on a problem that it accepts.
         Variant::gpu($name, $about, &$long, |problem, operands, launcher| unsafe {
-            launch(kernel_for(problem, [&$short, &$long]), problem, operands, launcher)
+            launch(kernel_for(problem, [&$short, &$long]), TILE_HEADS, problem, operands, launcher)
         })
         .borrowing(const { &[&$short, &WORD_KERNELS, &HALF_WORD_KERNELS] })
         .accepting(|problem| has_few_tiles(problem).and(has_usual_heads(problem)))
@@ -73,6 +91,20 @@ pub(crate) const WIDE: Variant<Problem> =
     variant!("wide", "Blocks of 512; for few sequences", SHORT_WIDE_KERNELS, LONG_WIDE_KERNELS);
 pub(crate) const NARROW: Variant<Problem> =
     variant!("narrow", "Blocks of 128; for many", SHORT_NARROW_KERNELS, LONG_NARROW_KERNELS);
+
+pub(crate) const GROUPED: Variant<Problem> = Variant::gpu(
+    "grouped",
+    "Tensor cores, for eight heads that share their keys",
+    &LONG_GROUPED_KERNELS,
+    grouped,
+)
+.borrowing(const { &[&SHORT_GROUPED_KERNELS, &WORD_KERNELS, &HALF_WORD_KERNELS] })
+.accepting(|problem| match problem.dtype.size() {
+    2 => has_few_tiles(problem).and(has_usual_heads(problem)),
+    _ => Err("f16 or bf16"),
+})
+.with_scratch(scratch)
+.synchronising();
 
 pub(crate) const BROAD: Variant<Problem> =
     Variant::gpu("broad", "As `narrow`, for heads of up to 256", &BROAD_KERNELS, broad)
@@ -94,6 +126,7 @@ pub(crate) fn tiles(problem: &Problem) -> usize {
 }
 
 /// Keys are only split among blocks that are all resident, so this is enough for any problem.
+/// `grouped` has larger tiles, but fewer blocks.
 fn scratch(problem: &Problem, device: &DeviceInfo) -> ScratchSize {
     let blocks = device.units * (THREADS_PER_UNIT / NARROW_THREADS) as usize;
     let columns = if problem.head_len > LONG_HEAD { BROAD_HEAD } else { LONG_HEAD };
@@ -119,12 +152,18 @@ unsafe impl gpu::Params for DecodeParams {
     const NAME: &'static str = "attention::DecodeParams";
 }
 
+unsafe fn grouped(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = kernel_for(problem, [&SHORT_GROUPED_KERNELS, &LONG_GROUPED_KERNELS]);
+    // SAFETY: the caller's promises are passed on.
+    unsafe { launch(kernel, GROUPED_HEADS, problem, operands, launcher) }
+}
+
 unsafe fn broad(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let kernel = Kernel::for_dtype(&BROAD_KERNELS, problem.dtype);
     // SAFETY: the caller's promises are passed on.
     unsafe {
         match Params::new(problem, operands).has_heads_in(VECTOR_BYTES, problem) {
-            true => launch(kernel, problem, operands, launcher),
+            true => launch(kernel, TILE_HEADS, problem, operands, launcher),
             false => super::baseline(problem, operands, launcher),
         }
     }
@@ -132,26 +171,30 @@ unsafe fn broad(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
 
 unsafe fn launch(
     kernel: &'static Kernel,
+    tile_heads: usize,
     problem: &Problem,
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
     let common = Params::new(problem, operands);
-    let kernel = match [VECTOR_BYTES, 4].map(|bytes| common.has_heads_in(bytes, problem)) {
-        [true, _] => kernel,
-        [_, true] => Kernel::for_dtype(&WORD_KERNELS, problem.dtype),
-        _ => Kernel::for_dtype(&HALF_WORD_KERNELS, problem.dtype),
-    };
-    let useful = (problem.keys / LEAST_PART_KEYS).clamp(TILE_HEADS, MAX_SLOTS);
-    let slots = (kernel.resident_blocks(operands.device.units) / tiles(problem)).clamp(1, useful);
+    let (kernel, tile_heads) =
+        match [VECTOR_BYTES, 4].map(|bytes| common.has_heads_in(bytes, problem)) {
+            [true, _] => (kernel, tile_heads),
+            [_, true] => (Kernel::for_dtype(&WORD_KERNELS, problem.dtype), TILE_HEADS),
+            _ => (Kernel::for_dtype(&HALF_WORD_KERNELS, problem.dtype), TILE_HEADS),
+        };
+    let group_tiles = problem.group.div_ceil(tile_heads);
+    let tiles = problem.batch * problem.kv_heads * group_tiles;
+    let useful = (problem.keys / LEAST_PART_KEYS).clamp(tile_heads, MAX_SLOTS);
+    let slots = (kernel.resident_blocks(operands.device.units) / tiles).clamp(1, useful);
     let params = DecodeParams {
         common,
         partials: operands.scratch.address,
         counters: operands.scratch.counters,
         kv_divisor: Divisor::new(problem.kv_heads),
-        group_tiles: Divisor::new(problem.group.div_ceil(TILE_HEADS)),
+        group_tiles: Divisor::new(group_tiles),
         slots: Divisor::new(slots),
     };
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.
-    unsafe { launcher.launch(kernel, tiles(problem) * slots, &params) }
+    unsafe { launcher.launch(kernel, tiles * slots, &params) }
 }
