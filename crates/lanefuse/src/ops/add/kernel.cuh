@@ -7,7 +7,7 @@
 
 namespace lf::add {
 
-constexpr u32 THREADS = 256;
+constexpr u32 THREADS = 256, INTERLEAVED = 32;
 
 struct Params {
     Rows a;
@@ -20,15 +20,18 @@ struct Params {
     f32 alpha;
 };
 
-// Calls `work(a, b, out, columns left in the row)` for this thread's pieces of WIDTH columns.
-template <class T, u32 WIDTH, class Work>
+// Calls `work(a, b, out, columns left in the row)` for this thread's pieces of WIDTH columns, which
+// lie APART.
+template <class T, u32 WIDTH, u32 APART = 1, class Work>
 LF_DEVICE void for_each_piece(const Params& p, Work work) {
-    const u64 per_row = divide_up<u64>(p.columns, WIDTH),
+    const u64 per_row = divide_up<u64>(p.columns, WIDTH * APART) * APART,
               all_threads = u64(block_count()) * THREADS;
     u64 piece = u64(block_index()) * THREADS + thread_index();
     for (; piece < p.rows * per_row; piece += all_threads) {
         const u32 row = p.rows == 1 ? 0 : piece / per_row;
-        const u64 column = (piece - row * per_row) * WIDTH;
+        const u64 number = piece - row * per_row;
+        const u64 column = number / APART * APART * WIDTH + number % APART;
+        if (APART > 1 && column >= p.columns) continue;
         work(p.a.start<const T>(row) + column * p.a_step,
              p.b.start<const T>(row) + column * p.b_step, p.out.start<T>(row) + column,
              p.columns - column);
@@ -45,6 +48,26 @@ LF_DEVICE void baseline(const Params& p) {
     const f32 alpha = p.alpha;
     for_each_piece<T, 1>(p,
                          [=](const T* a, const T* b, T* out, u64) { *out = sum(*a, *b, alpha); });
+}
+
+// For long, misaligned rows, along which neither term is broadcast. Neighbouring threads move
+// neighbouring elements, which memory takes together.
+template <class T>
+LF_DEVICE void interleaved(const Params& p) {
+    constexpr u32 WIDTH = PER_VECTOR<T>;
+    const f32 alpha = p.alpha;
+    for_each_piece<T, WIDTH, INTERLEAVED>(p, [=](const T* a, const T* b, T* out, u64 left) {
+        const u32 count = divide_up<u32>(smaller<u64>(left, WIDTH * INTERLEAVED), INTERLEAVED);
+        T of_a[WIDTH], of_b[WIDTH];
+        LF_UNROLL
+        for (u32 at = 0; at < WIDTH; ++at) {
+            if (at < count) of_a[at] = a[at * INTERLEAVED], of_b[at] = b[at * INTERLEAVED];
+        }
+        LF_UNROLL
+        for (u32 at = 0; at < WIDTH; ++at) {
+            if (at < count) out[at * INTERLEAVED] = sum(of_a[at], of_b[at], alpha);
+        }
+    });
 }
 
 // A vector's worth of a term: in one load if that is possible.
