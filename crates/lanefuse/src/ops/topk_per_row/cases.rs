@@ -127,6 +127,7 @@ impl Checked for TopKPerRowOp {
             rows(&[Pattern::Sparse(0.0)], F32, &[2, 8320]).case(2048, Index).tagged("zeros"),
             rows(MISLEADING, F32, &[8, 8192]).case(2048, Any).tagged("misleading"),
             rows(RANDOM, BF16, &[2, 2100]).case(2049, Index),
+            rows(RANDOM, F16, &[2, 7001]).case(2600, Index),
             rows(RANDOM, F32, &[2, 2100]).case(3000, Value).with("values", true),
             rows(RANDOM, F32, &[12, 40]).within(Windows::Sequences(I64, 3)).case(32, Index),
             rows(RANDOM, BF16, &[4, 7000]).within(Windows::Sequences(I32, 2)).case(512, Any),
@@ -142,6 +143,8 @@ impl Checked for TopKPerRowOp {
             mixed(BF16, 131_071).case(512, Value),
             mixed(F16, 131_072).case(1024, Index),
             mixed(F32, 40_000).case(5000, Index),
+            windowed(F16, 30_001, I32).case(5121, Value),
+            rows(MISLEADING, F32, &[300, 16_384]).case(4096, Index).tagged("misleading"),
             windowed(F32, 100_003, I32).case(2048, Index).with("relative", true),
             rows(MISLEADING, F32, &[64, 16_384]).case(2048, Index).tagged("misleading"),
             rows(RANDOM, F32, &[1, 1 << 20]).case(2048, Index),
@@ -187,8 +190,10 @@ impl Checked for TopKPerRowOp {
             rows(RANDOM, F16, &[count, columns]).made_of(8, k, TopKOrder::Index)
         };
         let many = scaled(device, 512);
-        let mut cases: Vec<_> = [2048, 1, 256, 1024, 2049].map(|k| case(many, 60_001, k)).into();
+        let mut cases: Vec<_> =
+            [2048, 1, 256, 1024, 2049, 8192].map(|k| case(many, 60_001, k)).into();
         cases.extend([case(8, 60_001, 2048), case(8, 60_001, 2049), case(8, 1 << 20, 2048)]);
+        cases.push(rows(RANDOM, F16, &[8, 60_001]).made_of(8, 16_384, TopKOrder::Value));
         cases
     }
 

@@ -6,7 +6,7 @@ use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu as common;
-use crate::ops::common::gpu::top_sampled::{self, MAX_SHARED_ROWS, resident_blocks};
+use crate::ops::common::gpu::top_sampled::{self, CAPACITY, MAX_SHARED_ROWS, resident_blocks};
 use crate::ops::common::order::Entry;
 use crate::tensor::ScratchSize;
 
@@ -17,7 +17,7 @@ const BASELINE_THREADS: u32 = 1024;
 static SOURCE: Source = Source {
     name: "topk_per_row.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::PER_ROW, &common::SORT, &common::TOP_CHOSEN],
+    includes: &[&common::PACKS, &common::PER_ROW, &common::SORT, &common::TOP_CHOSEN],
 };
 
 const fn sampling(function: &'static str) -> Kernel {
@@ -28,6 +28,7 @@ static BLOCK_KERNELS: [Kernel; 3] = sampling("topk_per_row::block").for_each_flo
 static CLUSTER_KERNELS: [Kernel; 3] =
     sampling("topk_per_row::cluster").in_clusters(CLUSTER_BLOCKS as u32).for_each_float();
 static SPLIT_KERNELS: [Kernel; 3] = sampling("topk_per_row::split").for_each_float();
+static MANY_KERNELS: [Kernel; 3] = sampling("topk_per_row::many").for_each_float();
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "topk_per_row::baseline", BASELINE_THREADS).for_each_float();
 
@@ -47,10 +48,19 @@ pub(super) const SPLIT: Variant<Problem> =
         .accepting(has_few_rows)
         .with_scratch(|problem, _| top_sampled::scratch(problem.rows, 0));
 
+pub(super) const MANY: Variant<Problem> =
+    Variant::gpu("many", "As `block`, for any k", &MANY_KERNELS, many)
+        .synchronising()
+        .with_scratch(|problem, device| {
+            let room = (2 * problem.k).min(problem.columns);
+            let entries = if room > CAPACITY { lasting_blocks(problem, device) * room } else { 0 };
+            ScratchSize::bytes(entries * size_of::<Entry>())
+        });
+
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
         .with_scratch(|problem, device| {
-            let entries = baseline_blocks(problem, device) * problem.most_chosen();
+            let entries = lasting_blocks(problem, device) * problem.most_chosen();
             ScratchSize::bytes(entries * size_of::<Entry>())
         });
 
@@ -84,7 +94,7 @@ pub(super) fn cluster_fill(problem: &Problem, device: &DeviceInfo) -> f64 {
 }
 
 /// A block keeps its piece of the scratch for row after row.
-fn baseline_blocks(problem: &Problem, device: &DeviceInfo) -> usize {
+fn lasting_blocks(problem: &Problem, device: &DeviceInfo) -> usize {
     problem.rows.min(resident_blocks(device))
 }
 
@@ -151,9 +161,16 @@ unsafe fn split(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>)
     unsafe { launcher.launch(kernel, problem.rows * params.parts as usize, &params) }
 }
 
+unsafe fn many(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+    let kernel = Kernel::for_dtype(&MANY_KERNELS, problem.dtype);
+    let blocks = lasting_blocks(problem, operands.device);
+    // SAFETY: the operands are valid for the problem, and the scratch has the lists that need it.
+    unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
+}
+
 unsafe fn baseline(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     let kernel = Kernel::for_dtype(&BASELINE_KERNELS, problem.dtype);
-    let blocks = baseline_blocks(problem, operands.device);
+    let blocks = lasting_blocks(problem, operands.device);
     // SAFETY: the operands are valid for the problem, and the scratch has room for this many blocks.
     unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
 }

@@ -99,6 +99,7 @@ impl Op for TopKPerRowOp {
         gpu::BLOCK,
         gpu::CLUSTER,
         gpu::SPLIT,
+        gpu::MANY,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

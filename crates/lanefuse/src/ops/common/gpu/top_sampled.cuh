@@ -48,8 +48,8 @@ struct Sample {
     Entry own;
 
     template <class T>
-    LF_DEVICE explicit Sample(const Window<T>& window)
-        : per_thread(divide_up(window.len(), THREADS * SPARSITY)) {
+    LF_DEVICE explicit Sample(const Window<T>& window, u32 sparsity = SPARSITY)
+        : per_thread(divide_up(window.len(), THREADS * sparsity)) {
         const u32 stride = window.len() / per_thread;
         const u32 first = window.begin + place_within(stride, window.len());
         f32 best = not_a_number();
@@ -94,7 +94,9 @@ struct Sample {
 };
 
 // The share of a window that the list should get.
-LF_DEVICE f32 aim(u32 k, u32 len) { return fast_reciprocal(fast_rsqrt(f32(k * CAPACITY)) * len); }
+LF_DEVICE f32 aim(u32 k, u32 len, u32 room = CAPACITY) {
+    return fast_reciprocal(fast_rsqrt(f32(k) * room) * len);
+}
 
 // One thread's share of a tile of the span: every THREADS-th vector from `first`.
 template <class T, u32 ELEMENTS>

@@ -8,7 +8,7 @@ use crate::tensor::ScratchSize;
 // These mirror the constants of the same names in the kernels.
 const THREADS: u32 = 512;
 const MAX_K: usize = 2048;
-const CAPACITY: usize = 5120;
+pub(crate) const CAPACITY: usize = 5120;
 
 const BLOCKS_PER_UNIT: u32 = 2;
 /// A shorter part would save less time than it adds to the hand-over.
