@@ -188,6 +188,7 @@ impl Checked for SampleOp {
             [50, 1, 128, 129, 256, 1024, 0].map(|top_k| case(many, 50_257, top_k)).into();
         cases.extend([50, 256, 1024, 0].map(|top_k| case(8, 151_936, top_k)));
         cases.extend([50, 0].map(|top_k| case(1, 1 << 20, top_k)));
+        cases.extend([1024, 1025].map(|columns| case(32 * many, columns, 8)));
         // A policy's actions, in many environments.
         cases.push(case(128 * many, 18, 0));
         cases

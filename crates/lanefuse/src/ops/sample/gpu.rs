@@ -48,8 +48,7 @@ static CLUSTER_KERNELS: [Kernel; 3] =
         .blocks_per_unit(2)
         .in_clusters(CLUSTER_BLOCKS as u32)
         .for_each_float();
-static SHORT_KERNELS: [Kernel; 3] =
-    Kernel::new::<Params>(&SOURCE, "sample::short_rows", top_short::THREADS).for_each_float();
+static WAVE_KERNELS: [[Kernel; 3]; 2] = top_short::kernels::<Params>(&SOURCE, "sample::in_waves");
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "sample::baseline", ROW_THREADS).for_each_float();
 
@@ -96,10 +95,19 @@ pub(super) const CLUSTER: Variant<Problem> =
             _ => Err("at most 1024 rows"),
         });
 
-pub(super) const SHORT: Variant<Problem> =
-    Variant::gpu("short", "A wave takes a row; for many short rows", &SHORT_KERNELS, short)
+pub(super) const SHORT: Variant<Problem> = Variant::gpu(
+    "short",
+    "A wave takes a row; for many short rows",
+    &WAVE_KERNELS[0],
+    in_waves::<0>,
+)
+.borrowing(&LEFT_TO_PASSES)
+.accepting(|problem| top_short::is_short(problem.columns).and(has_listed_rows(problem)));
+
+pub(super) const MEDIUM: Variant<Problem> =
+    Variant::gpu("medium", "As `short`, for longer rows", &WAVE_KERNELS[1], in_waves::<1>)
         .borrowing(&LEFT_TO_PASSES)
-        .accepting(|problem| top_short::accepts(problem.columns).and(has_listed_rows(problem)));
+        .accepting(|problem| top_short::is_medium(problem.columns).and(has_listed_rows(problem)));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "The same draws, by plain loops", &BASELINE_KERNELS, baseline);
@@ -221,9 +229,13 @@ unsafe fn cluster(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     }
 }
 
-unsafe fn short(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+unsafe fn in_waves<const LENGTH: usize>(
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
     let (kernel, blocks) =
-        (Kernel::for_dtype(&SHORT_KERNELS, problem.dtype), top_short::blocks(problem.rows));
+        (Kernel::for_dtype(&WAVE_KERNELS[LENGTH], problem.dtype), top_short::blocks(problem.rows));
     // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
     unsafe {
         launcher.launch(kernel, blocks, &Params::new(problem, operands))?;

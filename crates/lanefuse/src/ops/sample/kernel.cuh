@@ -113,11 +113,11 @@ LF_DEVICE void split(const Params& p) {
     if (wave_index() == 0) request.finish_listed(p, shared.best, k, mass);
 }
 
-template <class T>
-LF_DEVICE void short_rows(const Params& p) {
-    LF_SHARED top_short::Shared of_wave[top_short::WAVES];
+template <class T, class Shared>
+LF_DEVICE void in_waves(const Params& p) {
+    LF_SHARED Shared of_wave[top_short::WAVES];
     LF_SHARED Request requests[top_short::WAVES];
-    top_short::Shared& shared = of_wave[wave_index()];
+    Shared& shared = of_wave[wave_index()];
     Request& request = requests[wave_index()];
     top_short::for_each_row(p.rows, [&](u32 row) {
         const u32 k = candidates(p, row);

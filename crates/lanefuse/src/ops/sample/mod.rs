@@ -133,6 +133,7 @@ impl Op for SampleOp {
         gpu::PASSES,
         gpu::CLUSTER,
         gpu::SHORT,
+        gpu::MEDIUM,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

@@ -76,6 +76,7 @@ impl Checked for SoftmaxTopK {
             mixed(F16, 700, 129).with("output", "renormalized"),
             mixed(F32, 300, 300),
             mixed(BF16, 1024, 128),
+            mixed(F16, 4096, 20),
             mixed(F32, 99, 9).with("temperature", 1e-30),
             mixed(F32, 99, 10).with("temperature", 1e30),
             case("", RANDOM, F32, &[1, 70_001], 50),
@@ -124,7 +125,7 @@ impl Checked for SoftmaxTopK {
             [50, 1, 128, 129, 256, 1024].map(|k| case([many, 50_257], k)).into();
         cases.extend([50, 1, 256, 1024].map(|k| case([8, 151_936], k)));
         cases.extend([[1, 1 << 20], [8, 1 << 20], [128 * many, 256]].map(|shape| case(shape, 50)));
-        cases.extend([1024, 1025].map(|columns| case([32 * many, columns], 8)));
+        cases.extend([1024, 1025, 4096, 4097].map(|columns| case([32 * many, columns], 8)));
         cases
     }
 

@@ -26,8 +26,8 @@ static STREAM_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softm
 static SPLIT_KERNELS: [Kernel; 3] = top_mass::kernels::<Params>(&SOURCE, "softmax_topk::split");
 static SAMPLED_KERNELS: [Kernel; 3] =
     top_sampled::kernel::<Params>(&SOURCE, "softmax_topk::sampled").for_each_float();
-static SHORT_KERNELS: [Kernel; 3] =
-    Kernel::new::<Params>(&SOURCE, "softmax_topk::short_rows", top_short::THREADS).for_each_float();
+static WAVE_KERNELS: [[Kernel; 3]; 2] =
+    top_short::kernels::<Params>(&SOURCE, "softmax_topk::in_waves");
 static BASELINE_KERNELS: [Kernel; 3] =
     Kernel::new::<Params>(&SOURCE, "softmax_topk::baseline", BASELINE_THREADS).for_each_float();
 
@@ -51,9 +51,17 @@ pub(super) const SAMPLED: Variant<Problem> = Variant::gpu(
 .accepting(|problem| top_sampled::accepts(problem.k))
 .with_scratch(|problem, _| split_of(problem).scratch_for_many());
 
-pub(super) const SHORT: Variant<Problem> =
-    Variant::gpu("short", "A wave takes a row; for many short rows", &SHORT_KERNELS, short)
-        .accepting(|problem| top_short::accepts(problem.columns).and(has_small_k(problem)));
+pub(super) const SHORT: Variant<Problem> = Variant::gpu(
+    "short",
+    "A wave takes a row; for many short rows",
+    &WAVE_KERNELS[0],
+    in_waves::<0>,
+)
+.accepting(|problem| top_short::is_short(problem.columns).and(has_small_k(problem)));
+
+pub(super) const MEDIUM: Variant<Problem> =
+    Variant::gpu("medium", "As `short`, for longer rows", &WAVE_KERNELS[1], in_waves::<1>)
+        .accepting(|problem| top_short::is_medium(problem.columns).and(has_small_k(problem)));
 
 pub(super) const BASELINE: Variant<Problem> =
     Variant::gpu("baseline", "Radix selection, then a sort; any k", &BASELINE_KERNELS, baseline)
@@ -141,9 +149,13 @@ unsafe fn sampled(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     unsafe { launcher.launch_rows(kernel, problem.rows * parts.count as usize, params) }
 }
 
-unsafe fn short(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
+unsafe fn in_waves<const LENGTH: usize>(
+    problem: &Problem,
+    operands: &Operands,
+    launcher: &Launcher<'_>,
+) -> Result<()> {
     let (kernel, blocks) =
-        (Kernel::for_dtype(&SHORT_KERNELS, problem.dtype), top_short::blocks(problem.rows));
+        (Kernel::for_dtype(&WAVE_KERNELS[LENGTH], problem.dtype), top_short::blocks(problem.rows));
     // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
     unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
 }

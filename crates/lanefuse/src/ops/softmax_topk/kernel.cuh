@@ -95,10 +95,10 @@ LF_DEVICE void sampled(const Params& p) {
     write_row<top_many::THREADS>(p, row, shared.chosen.entries, mass);
 }
 
-template <class T>
-LF_DEVICE void short_rows(const Params& p) {
-    LF_SHARED top_short::Shared of_wave[top_short::WAVES];
-    top_short::Shared& shared = of_wave[wave_index()];
+template <class T, class Shared>
+LF_DEVICE void in_waves(const Params& p) {
+    LF_SHARED Shared of_wave[top_short::WAVES];
+    Shared& shared = of_wave[wave_index()];
     top_short::for_each_row(p.rows, [&](u32 row) {
         const Mass mass =
             top_short::scan(shared, p.logits.start<const T>(row), p.columns, p.k, p.exponent_scale);

@@ -81,6 +81,7 @@ impl Op for SoftmaxTopK {
         gpu::SPLIT,
         gpu::SAMPLED,
         gpu::SHORT,
+        gpu::MEDIUM,
         gpu::BASELINE,
         cpu::AVX512,
         cpu::AVX2,

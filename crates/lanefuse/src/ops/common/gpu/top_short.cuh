@@ -1,5 +1,5 @@
-// The k best and the mass of a short row, by one wave and with no barrier. Instructions bound it:
-// about twenty for each of the k.
+// The k best and the mass of a row, by one wave and with no barrier. Instructions bound it: for
+// each of the k about twenty in a short row, and seventy in a medium one.
 #pragma once
 
 #include "mass.cuh"
@@ -8,13 +8,50 @@
 namespace lf::top_short {
 
 constexpr u32 THREADS = 128, WAVES = THREADS / WAVE;
-constexpr u32 MAX_COLUMNS = 1024, MAX_K = 128;
+constexpr u32 MAX_SHORT_COLUMNS = 1024, MAX_K = 128;
+// A lane's, of a chunk of a row.
+constexpr u32 LOADS = 4;
+// Below the key of any logit.
+constexpr u32 TAKEN = 0;
 
-// A wave's.
-struct Shared {
+// A wave's shared memory. That for a short row has all its keys.
+struct Short {
     // Each lane looks after a run of them, which is at most a wave long.
-    u32 keys[MAX_COLUMNS];
+    u32 keys[MAX_SHORT_COLUMNS];
     Entry best[MAX_K];
+};
+
+// A medium row has at most a chunk for each lane, and is read again from the cache.
+struct Medium {
+    Entry best[MAX_K];
+};
+
+// Consecutive columns, of which a lane has some that are a wave apart.
+struct Chunk {
+    static constexpr u32 COLUMNS = LOADS * WAVE;
+    f32 values[LOADS];
+    u32 first;
+    u32 columns;
+
+    template <class T>
+    LF_DEVICE Chunk(const T* logits, u32 columns, u32 start)
+        : first(start + lane_index()), columns(columns) {
+        LF_UNROLL
+        for (u32 at = 0; at < LOADS; ++at)
+            values[at] = column(at) < columns ? to_f32(logits[column(at)]) : negative_infinity();
+    }
+
+    LF_DEVICE u32 column(u32 at) const { return first + at * WAVE; }
+    LF_DEVICE u32 key(u32 at) const { return column(at) < columns ? key_of(values[at]) : TAKEN; }
+
+    LF_DEVICE void show_to(RunningMass& running) const {
+        f32 largest = -LARGEST_FINITE;
+        LF_UNROLL
+        for (f32 value : values) largest = max_number(largest, value);
+        running.expect(largest);
+        LF_UNROLL
+        for (f32 value : values) running.see(value);
+    }
 };
 
 // Calls `work(row)` for each of this wave's rows.
@@ -30,27 +67,16 @@ LF_DEVICE void for_each_row(u32 rows, Work work) {
 
 // Leaves the k best in `shared.best`, best first.
 template <class T>
-LF_DEVICE Mass scan(Shared& shared, const T* logits, u32 columns, u32 k, f32 scale) {
-    // Below the key of any logit.
-    constexpr u32 TAKEN = 0, LOADS = 4;
+LF_DEVICE Mass scan(Short& shared, const T* logits, u32 columns, u32 k, f32 scale) {
     const u32 run = divide_up(columns, WAVE), lane = lane_index();
     RunningMass running = {{}, scale};
     LF_NO_UNROLL
     for (u32 first = 0; first < run; first += LOADS) {
-        f32 values[LOADS], largest = -LARGEST_FINITE;
+        const Chunk chunk(logits, columns, first * WAVE);
+        chunk.show_to(running);
         LF_UNROLL
         for (u32 at = 0; at < LOADS; ++at) {
-            const u32 column = (first + at) * WAVE + lane;
-            values[at] = column < columns ? to_f32(logits[column]) : negative_infinity();
-            largest = max_number(largest, values[at]);
-        }
-        running.expect(largest);
-        LF_UNROLL
-        for (u32 at = 0; at < LOADS; ++at) {
-            const u32 column = (first + at) * WAVE + lane;
-            running.see(values[at]);
-            if (first + at < run)
-                shared.keys[column] = column < columns ? key_of(values[at]) : TAKEN;
+            if (first + at < run) shared.keys[chunk.column(at)] = chunk.key(at);
         }
     }
     wave_sync();
@@ -69,6 +95,46 @@ LF_DEVICE Mass scan(Shared& shared, const T* logits, u32 columns, u32 k, f32 sca
         if (is_taken) shared.keys[column] = TAKEN, shared.best[rank] = lowest_with(key) | ~column;
         const u32 rest = wave_max(is_taken ? TAKEN : own);
         if (lane == owner) head = rest;
+    }
+    wave_sync();
+    return wave_total(running.mass, scale);
+}
+
+// The same. A lane's head is the best key that is left in the chunk of its number.
+template <class T>
+LF_DEVICE Mass scan(Medium& shared, const T* logits, u32 columns, u32 k, f32 scale) {
+    RunningMass running = {{}, scale};
+    u32 head = TAKEN;
+    Chunk next(logits, columns, 0);
+    LF_NO_UNROLL
+    for (u32 number = 0; number * Chunk::COLUMNS < columns; ++number) {
+        const Chunk chunk = next;
+        next = Chunk(logits, columns, (number + 1) * Chunk::COLUMNS);
+        chunk.show_to(running);
+        u32 best = TAKEN;
+        LF_UNROLL
+        for (u32 at = 0; at < LOADS; ++at) best = larger(best, chunk.key(at));
+        best = wave_max(best);
+        if (lane_index() == number) head = best;
+    }
+
+    Entry taken = ~ABSENT;
+    LF_NO_UNROLL
+    for (u32 rank = 0; rank < k; ++rank) {
+        const u32 owner = first_lane(ballot(head == wave_max(head)));
+        const Chunk chunk(logits, columns, owner * Chunk::COLUMNS);
+        Entry best = ABSENT;
+        u32 second = TAKEN;
+        LF_UNROLL
+        for (u32 at = 0; at < LOADS; ++at) {
+            const Entry own = lowest_with(chunk.key(at)) | ~chunk.column(at),
+                        left = own < taken ? own : ABSENT;
+            second = larger(second, smaller(key_of(best), key_of(left)));
+            best = larger(best, left);
+        }
+        taken = wave_best(best);
+        const u32 rest = wave_max(best == taken ? second : key_of(best));
+        if (lane_index() == owner) head = rest, shared.best[rank] = taken;
     }
     wave_sync();
     return wave_total(running.mass, scale);
