@@ -164,6 +164,9 @@ impl Checked for ForwardOp {
             shape(BF16, "TT", [2055, 1280, 771]).forward(Some(F32)),
             shape(BF16, "NT", [1024, 20_011, 520]).forward(Some(BF16)),
             shape(F16, "TN", [9001, 1027, 1030]).widened().accumulating().forward(Some(F32)),
+            // And these in slabs of their sums, the second in two bands.
+            shape(BF16, "TT", [643, 515, 20_011]).accumulating().forward(Some(F32)),
+            shape(F16, "NN", [2700, 776, 8195]).accumulating().forward(None),
             shape(BF16, "TN", [64, 72, 40_000]).forward(None),
             shape(F32, "NT", [1, 1000, 1025]).forward(Some(F32)),
             shape(F16, "NN", [70_000, 8, 8]).forward(None),

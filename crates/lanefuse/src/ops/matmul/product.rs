@@ -55,6 +55,17 @@ impl Product {
         (out.rows.is_present() && rows > 0 && columns > 0).then_some(product)
     }
 
+    /// The rows, the columns and the depth.
+    pub(super) fn sizes(&self) -> [usize; 3] {
+        [self.rows, self.columns, self.depth].map(|it| it as usize)
+    }
+
+    /// Whether each matrix has one step from row to row.
+    pub(super) fn has_even_rows(&self) -> bool {
+        let Self { a, b, prior, out, .. } = self;
+        [a.rows, b.rows, prior.rows, out.rows].iter().all(|it| it.even_step().is_some())
+    }
+
     /// `outᵀ = bᵀ · aᵀ`, into the same memory.
     pub(super) fn of_transposes(self, is_wanted: bool) -> Self {
         let Self { a, b, rows, columns, .. } = self;

@@ -1,8 +1,10 @@
 //! How the ops are launched on a GPU of either vendor.
 
 mod library;
+mod slabs;
 mod staging;
 
+use self::slabs::Slabs;
 use self::staging::Panels;
 use super::Problem;
 use super::backward::{bias_scratch, sum_bias};
@@ -65,7 +67,8 @@ pub(super) const LIBRARY: Variant<Problem> = Variant::gpu(
 .through_blas()
 .running::<SumOp>()
 .with_scratch(|problem, device| {
-    let bytes = WORKSPACE_ALIGNMENT + WORKSPACE_BYTES + staging::room_bytes(problem);
+    let rooms = staging::room_bytes(problem) + slabs::room_bytes(problem);
+    let bytes = WORKSPACE_ALIGNMENT + WORKSPACE_BYTES + rooms;
     ScratchSize::bytes(bytes).max(bias_scratch(problem, device))
 });
 
@@ -115,12 +118,26 @@ unsafe fn launch(
     }
 }
 
+/// Behind the library's workspace are the room for copies, and then that for the sums of slabs.
+fn room_for_copies(call: &Call<'_>) -> usize {
+    call.operands.scratch.address.next_multiple_of(WORKSPACE_ALIGNMENT) + WORKSPACE_BYTES
+}
+
 unsafe fn by_library(product: &Product, call: &Call<'_>) -> Result<()> {
-    let workspace = call.operands.scratch.address.next_multiple_of(WORKSPACE_ALIGNMENT);
-    // SAFETY: the caller vouches for the product, and the scratch has the room behind the workspace.
+    // SAFETY: the caller vouches for the product, and the scratch has the room.
+    unsafe {
+        match Slabs::new(product, call.dtype, room_for_copies(call) + staging::MOST_BYTES) {
+            Some(slabs) => slabs.launch(call, by_library_in_panels),
+            None => by_library_in_panels(product, call),
+        }
+    }
+}
+
+unsafe fn by_library_in_panels(product: &Product, call: &Call<'_>) -> Result<()> {
+    // SAFETY: as above.
     unsafe {
         match Panels::new(product, call.dtype) {
-            Some(panels) => panels.launch(call, workspace + WORKSPACE_BYTES, by_library_as_it_lies),
+            Some(panels) => panels.launch(call, room_for_copies(call), by_library_as_it_lies),
             None => by_library_as_it_lies(product, call),
         }
     }

@@ -11,13 +11,13 @@ use crate::layout::{DType, Rows};
 use crate::ops::common::gpu::VECTOR_BYTES;
 use crate::ops::copy::copy_rows;
 
-const MOST_BYTES: usize = 32 << 20;
+pub(super) const MOST_BYTES: usize = 32 << 20;
 /// The 16-bit elements in a vector.
-const GRAIN: usize = VECTOR_BYTES / 2;
+pub(super) const GRAIN: usize = VECTOR_BYTES / 2;
 /// Copies start their rows at cache lines.
 const LINE: usize = 128;
 /// A thinner product is bound by memory, and copies would only add to that. Panels are multiples of it.
-const LEAST_SIDE: usize = 128;
+pub(super) const LEAST_SIDE: usize = 128;
 /// On an H200 the fast kernels make up for the copies' launches in so many terms, and for each byte
 /// that is copied in so many more.
 const LEAST_TERMS: usize = 1 << 30;
@@ -38,6 +38,12 @@ fn may_pay(dtype: DType, sizes: [usize; 3]) -> bool {
         && sizes.into_iter().fold(1, usize::saturating_mul) >= LEAST_TERMS
 }
 
+/// The rows from a corner of a matrix whose rows are evenly spaced, or absent.
+pub(super) fn from_corner(all: Rows, dtype: DType, [top, left]: [usize; 2]) -> Rows {
+    let shifted = |step| Rows::even(all.address(top) + left * dtype.size(), step);
+    all.even_step().filter(|_| all.is_present()).map_or(all, shifted)
+}
+
 /// A part of a matrix, as it is stored.
 #[derive(Clone, Copy)]
 struct Part {
@@ -49,11 +55,8 @@ struct Part {
 }
 
 impl Part {
-    /// From a corner of a matrix whose rows are evenly spaced, or absent.
-    fn new(all: Rows, dtype: DType, [[top, left], sizes, padded]: [[usize; 2]; 3]) -> Self {
-        let from_corner = |step| Rows::even(all.address(top) + left * dtype.size(), step);
-        let rows = all.even_step().filter(|_| all.is_present()).map_or(all, from_corner);
-        Self { rows, dtype, sizes, padded }
+    fn new(all: Rows, dtype: DType, [corner, sizes, padded]: [[usize; 2]; 3]) -> Self {
+        Self { rows: from_corner(all, dtype, corner), dtype, sizes, padded }
     }
 
     fn staged_step(&self) -> usize {
@@ -83,7 +86,7 @@ impl Part {
         let mut steps =
             steps.into_iter().filter(|(.., sizes)| place != rows && !sizes.contains(&0));
         steps.try_for_each(|(from, corner, sizes)| {
-            let to = Self::new(place, dtype, [corner, sizes, sizes]).rows;
+            let to = from_corner(place, dtype, corner);
             // SAFETY: the caller vouches for the part, and for its padded sizes at the place.
             unsafe { copy_rows([from, to], sizes, dtype, call.launcher) }
         })
@@ -100,11 +103,8 @@ pub(super) struct Panels<'a> {
 impl<'a> Panels<'a> {
     /// `None` if the product needs no copies, or they would not pay.
     pub(super) fn new(product: &'a Product, dtype: DType) -> Option<Self> {
-        let Product { a, b, prior, out, rows, columns, depth, .. } = *product;
-        let sizes = [rows, columns, depth].map(|it| it as usize);
-        let is_even =
-            [a.rows, b.rows, prior.rows, out.rows].iter().all(|it| it.even_step().is_some());
-        if !is_even || !may_pay(dtype, sizes) {
+        let sizes = product.sizes();
+        if !product.has_even_rows() || !may_pay(dtype, sizes) {
             return None;
         }
         let mut panels = Self { product, dtype, sizes: [sizes[0], sizes[1]] };
