@@ -14,10 +14,16 @@ use crate::tensor::ScratchSize;
 const CLUSTER_BLOCKS: usize = 8;
 const BASELINE_THREADS: u32 = 1024;
 
+static ORDERED: Source = Source {
+    name: "topk_ordered.cuh",
+    text: include_str!("ordered.cuh"),
+    includes: &[&common::PACKS, &common::TOP_SAMPLED],
+};
+
 static SOURCE: Source = Source {
     name: "topk_per_row.cuh",
     text: include_str!("kernel.cuh"),
-    includes: &[&common::PACKS, &common::PER_ROW, &common::SORT, &common::TOP_CHOSEN],
+    includes: &[&ORDERED, &common::PER_ROW, &common::SORT, &common::TOP_CHOSEN],
 };
 
 const fn sampling(function: &'static str) -> Kernel {

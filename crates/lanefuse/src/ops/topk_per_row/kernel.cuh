@@ -10,14 +10,12 @@
 // columns. The baseline selects over the whole row.
 #pragma once
 
-#include "packs.cuh"
 #include "per_row.cuh"
 #include "sort.cuh"
 #include "top_chosen.cuh"
+#include "topk_ordered.cuh"
 
 namespace lf::topk_per_row {
-
-using namespace top_sampled;
 
 constexpr u32 CLUSTER_BLOCKS = 8;
 constexpr u32 BASELINE_THREADS = 1024;
@@ -213,98 +211,42 @@ LF_DEVICE void split(const Params& p) {
     });
 }
 
-// Adds the threads' entries that reach the floor to the `count` that a list has, in the threads'
-// order and as far as there is room. It returns the new count, after a barrier.
-template <u32 COUNT>
-LF_DEVICE u32 append(BlockSum<u32>& sum, const Entry (&entries)[COUNT], Entry floor, Entry* list,
-                     u32 count, u32 room) {
-    u32 own = 0;
-    LF_UNROLL
-    for (const Entry it : entries) own += it >= floor;
-    u32 place = count + sum.before(own);
-    count += sum.of_first_waves(THREADS / WAVE);
-    LF_UNROLL
-    for (const Entry it : entries) {
-        if (it >= floor && count <= room) list[place++] = it;
-    }
-    block_sync();
-    return count;
-}
-
-// Lists the entries that reach the floor in the order of their columns, and counts them.
+// `near` is shared memory for CAPACITY entries, and may be the list.
 template <class T>
-LF_DEVICE u32 list_in_order(BlockSum<u32>& sum, const Window<T>& window, Entry floor, Entry* list,
-                            u32 room) {
-    constexpr u32 WIDTH = PER_VECTOR<T>;
-    const T* start = window.row + window.begin;
-    const u32 lead = reinterpret_cast<u64>(start) / sizeof(T) % WIDTH;
-    const auto extent_at = [&](u32 first) {
-        return extent_of(first + thread_index(), WIDTH, lead, window.len());
-    };
-    auto next = Pack<T, WIDTH>::load(start, extent_at(0));
-    u32 count = 0;
-    LF_NO_UNROLL
-    for (u32 first = 0; first * WIDTH < lead + window.len(); first += THREADS) {
-        const Extent extent = extent_at(first);
-        Entry entries[WIDTH];
-        LF_UNROLL
-        for (u32 at = 0; at < WIDTH; ++at)
-            entries[at] =
-                extent.has(at) ? entry(next[at], window.begin + extent.start + at) : ABSENT;
-        next = Pack<T, WIDTH>::load(start, extent_at(first + THREADS));
-        count = append(sum, entries, floor, list, count, room);
-    }
-    return count;
-}
-
-// Lists from k candidates up to the room. If the sample misleads, it lists just the k.
-template <class T>
-LF_DEVICE u32 list_many(Selection& selection, const Window<T>& window, u32 k, Entry* list,
-                        u32 room) {
-    // About so many samples are among the k.
-    constexpr u32 HITS = 128;
-    Entry floor = ABSENT + 1;
-    if (window.len() > room) {
-        const Sample sample(window, clamp(k / HITS, Sample::SPARSITY, 1u << 20));
-        floor = sample.floor(selection, aim(k, window.len(), room));
+LF_DEVICE void select_many(const Params& p, Selection& selection, Entry* near, Entry* list,
+                           u32 room) {
+    for (u32 row = block_index(); row < p.rows; row += block_count()) {
+        const Window<T> window = window_of<T>(p, row);
+        const u32 k = smaller(p.k, window.len()),
+                  count = list_many(selection, window, k, list, room);
+        const auto listed = each_of<THREADS>(count, [list](u32 at) { return list[at]; });
+        const Entry floor = count == k ? NO_FLOOR : exact_floor<THREADS>(selection, listed, k);
         block_sync();
-    }
-    for (;;) {
-        const u32 count = list_in_order(selection.sum, window, floor, list, room);
-        if (count >= k && count <= room) return count;
-        const auto entry_at = [window](u32 offset) { return window.at(offset); };
-        floor = exact_floor<THREADS>(selection, each_of<THREADS>(window.len(), entry_at), k);
+
+        const auto finish_in = [&](Entry* best) {
+            keep(selection.sum, list, count, floor, best, k);
+            if (p.order == Order::VALUE) sort_best_first<THREADS>(best, k);
+            const auto column_at = [best](u32 place) { return index_of(best[place]); };
+            Results<T>(p, window, row).template write_all<THREADS>(k, column_at);
+        };
+        if (list == near || k <= CAPACITY) {
+            finish_in(near);
+        } else {
+            finish_in(list);
+        }
         block_sync();
     }
 }
 
+// Each kind of memory gets code of its own, since a pointer to either is slow.
 template <class T>
 LF_DEVICE void many(const Params& p) {
     LF_SHARED Selection selection;
     LF_SHARED Entry near[CAPACITY];
     const u32 room = smaller(larger(2 * p.k, CAPACITY), p.columns);
-    Entry* list =
-        room <= CAPACITY ? near : static_cast<Entry*>(p.scratch) + u64(block_index()) * room;
-    for (u32 row = block_index(); row < p.rows; row += block_count()) {
-        const Window<T> window = window_of<T>(p, row);
-        const u32 k = smaller(p.k, window.len()),
-                  count = list_many(selection, window, k, list, room);
-        const auto listed = [=](u32 at) { return at < count ? list[at] : ABSENT; };
-        const Entry floor =
-            count == k ? ABSENT + 1
-                       : exact_floor<THREADS>(selection, each_of<THREADS>(count, listed), k);
-        block_sync();
-
-        Entry* best = k <= CAPACITY ? near : list;
-        for (u32 first = 0, kept = 0; first < count; first += 2 * THREADS) {
-            const u32 at = first + 2 * thread_index();
-            kept = append(selection.sum, {listed(at), listed(at + 1)}, floor, best, kept, k);
-        }
-        if (p.order == Order::VALUE) sort_best_first<THREADS>(best, k);
-        const auto column_at = [best](u32 place) { return index_of(best[place]); };
-        Results<T>(p, window, row).template write_all<THREADS>(k, column_at);
-        block_sync();
-    }
+    if (room <= CAPACITY) return select_many<T>(p, selection, near, near, room);
+    Entry* far = static_cast<Entry*>(LF_IN_GLOBAL(p.scratch)) + u64(block_index()) * room;
+    select_many<T>(p, selection, near, far, room);
 }
 
 template <class T>
