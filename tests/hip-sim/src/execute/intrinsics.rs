@@ -207,6 +207,7 @@ extern "C" fn read_float_lane(site: u32, value: f32, source: u32) -> f32 {
     f32::from_bits(read_lane(site, value.to_bits(), source))
 }
 
+/// The compiler joins the reads of an address's two halves into this.
 extern "C" fn read_wide_lane(site: u32, value: u64, source: u32) -> u64 {
     let [low, high] = [0, 32].map(|shift| read_lane(site, (value >> shift) as u32, source));
     u64::from(high) << 32 | u64::from(low)

@@ -1,5 +1,7 @@
 //! What the op is checked and timed on.
 
+use std::iter::repeat_n;
+
 use super::{EmbeddingBackwardOp, GRAD_POSITION_WEIGHT, GRAD_WEIGHT, Problem, reference};
 use crate::backend::{BackendKind, DeviceInfo};
 use crate::layout::DType::{self, BF16, F16, F32, I32, I64, U32};
@@ -98,6 +100,15 @@ impl Recipe {
     }
 }
 
+/// One token's equal terms, whose rounding errors do not cancel.
+fn drifting(tokens: usize) -> Case {
+    let case = Case::new(format!("f32 {tokens} of 1x4 equal terms"), move |_| {
+        let ids = HostTensor::integers(I32, &[tokens], repeat_n(0, tokens));
+        [ids, HostTensor::new(F32, &[tokens, 4], repeat_n(0.1, 4 * tokens))]
+    });
+    case.with("vocabulary", 1)
+}
+
 impl Checked for EmbeddingBackwardOp {
     fn cases() -> Vec<Case> {
         use Ids::{Equal, Strays, Text, Uniform};
@@ -113,6 +124,8 @@ impl Checked for EmbeddingBackwardOp {
             Recipe::new(Text, BF16, &[3, 100], [256, 8]).counted(100).accumulating(BF16).case(),
             Recipe::new(Equal, F16, &[321], [3, 16]).case().with("grad_type", "f32"),
             Recipe::new(Equal, F32, &[64], [2, 3]).accumulating(F32).case().with("scale", -0.5),
+            Recipe::new(Text, F16, &[40], [5, 260]).accumulating(F32).case(),
+            Recipe::new(Equal, BF16, &[2200], [2, 4]).case().with("grad_type", "f32"),
         ];
         let real = [
             Recipe::new(Text, BF16, &[4, 512], [2000, 776]).counted(1024).accumulating(F32),
@@ -122,6 +135,7 @@ impl Checked for EmbeddingBackwardOp {
             Recipe::new(Text, F32, &[3000], [100, 1031]),
         ];
         cases.extend(real.map(|recipe| recipe.case().sized(Size::Real)));
+        cases.push(drifting(1 << 20).sized(Size::Real));
         cases
     }
 

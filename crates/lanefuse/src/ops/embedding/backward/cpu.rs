@@ -27,7 +27,7 @@ simd::variants! {
 }
 
 const STRIP: usize = 1024;
-/// Terms are summed in batches, and then the batches, so that a common token keeps its precision.
+/// Terms are summed in batches, and the batches in f64, so that a common token keeps its precision.
 const BATCH: usize = 128;
 
 /// A row of the tables, and then a token. They sort in that order.
@@ -136,23 +136,29 @@ impl Job for Stretches {
                 (new.start::<u8>(row).wrapping_add(first * size), size),
             ])
         });
-        let [mut totals, mut sums] = [[0.0; STRIP]; 2];
+        let (mut sums, mut totals) = ([0.0; STRIP], [0.0; STRIP]);
         for run in own.chunk_by(|a, b| a[0] == b[0]) {
             let (table, row) = place_of(run[0][0]);
-            for (number, batch) in run.chunks(BATCH).enumerate() {
-                let into = if number == 0 { &mut totals } else { &mut sums };
-                into[..len].fill(0.0);
+            for batch in run.chunks(BATCH) {
+                sums[..len].fill(0.0);
                 for &[_, token] in batch {
                     // SAFETY: the token has a row, which nothing writes.
                     let terms = unsafe { std::slice::from_raw_parts(strip_of(token), len) };
-                    add(simd, into, terms, ahead.next());
+                    add(simd, &mut sums, terms, ahead.next());
                 }
-                if number > 0 {
-                    add(simd, &mut totals, &sums[..len], None);
+                if run.len() > BATCH {
+                    for (total, &sum) in totals.iter_mut().zip(&sums[..len]) {
+                        *total += f64::from(sum);
+                    }
+                }
+            }
+            if run.len() > BATCH {
+                for (sum, total) in sums[..len].iter_mut().zip(&mut totals) {
+                    *sum = std::mem::take(total) as f32;
                 }
             }
             // SAFETY: the row is in the table, and no other task has this strip of it.
-            unsafe { table.gradient.add(simd, (row, first), &totals[..len], table.scale) };
+            unsafe { table.gradient.add(simd, (row, first), &sums[..len], table.scale) };
         }
     }
 }

@@ -227,7 +227,8 @@ LF_DEVICE void join(const Params& p) {
 
         const Target target(p.call, row);
         const auto prior = columns.template load<decltype(type)>(target.row, target.has_prior);
-        f32 sums[WIDTH] = {};
+        // A run may be so long that its error would grow too large in f32.
+        double totals[WIDTH] = {};
         LF_NO_UNROLL
         for (u32 batch = 0; batch < parts; batch += IN_FLIGHT) {
             Pack<f32, WIDTH> terms[IN_FLIGHT];
@@ -237,9 +238,15 @@ LF_DEVICE void join(const Params& p) {
                 terms[at] =
                     columns.template load<f32>(p.part(stretch + part, part == 0), part < parts);
             }
+            f32 of_batch[WIDTH] = {};
             LF_UNROLL
-            for (const auto& term : terms) add(sums, term);
+            for (const auto& term : terms) add(of_batch, term);
+            LF_UNROLL
+            for (u32 at = 0; at < WIDTH; ++at) totals[at] += of_batch[at];
         }
+        f32 sums[WIDTH];
+        LF_UNROLL
+        for (u32 at = 0; at < WIDTH; ++at) sums[at] = totals[at];
         columns.finish(target.row, sums, target.scale, prior);
     });
 }
