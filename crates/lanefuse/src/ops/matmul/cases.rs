@@ -164,9 +164,8 @@ impl Checked for ForwardOp {
             shape(BF16, "TT", [2055, 1280, 771]).forward(Some(F32)),
             shape(BF16, "NT", [1024, 20_011, 520]).forward(Some(BF16)),
             shape(F16, "TN", [9001, 1027, 1030]).widened().accumulating().forward(Some(F32)),
-            // And these in slabs of their sums, the second in two bands.
-            shape(BF16, "TT", [643, 515, 20_011]).accumulating().forward(Some(F32)),
-            shape(F16, "NN", [2700, 776, 8195]).accumulating().forward(None),
+            // And this in slabs of its sum.
+            shape(BF16, "TT", [643, 901, 20_011]).accumulating().forward(Some(F32)),
             shape(BF16, "TN", [64, 72, 40_000]).forward(None),
             shape(F32, "NT", [1, 1000, 1025]).forward(Some(F32)),
             shape(F16, "NN", [70_000, 8, 8]).forward(None),
@@ -176,6 +175,8 @@ impl Checked for ForwardOp {
             real.push(shape(dtype, form, [265, 257, 259]).forward(Some(dtype)));
         }
         cases.extend(real.into_iter().map(|case| case.sized(Size::Real)));
+        let in_two_bands = shape(F16, "NN", [2700, 776, 22_003]).accumulating().forward(None);
+        cases.push(in_two_bands.sized(Size::Huge));
         let huge = shape(BF16, "NT", [64, 65_536, 64]).forward(None).repeating(&[A], 64, 33_000);
         cases.push(huge.tagged("on 33000 rows").sized(Size::Huge));
         cases

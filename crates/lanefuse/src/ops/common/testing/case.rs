@@ -11,7 +11,7 @@ pub enum Size {
     Small,
     /// As in real models.
     Real,
-    /// Gigabytes, for the limits of 32-bit offsets and of launches.
+    /// Gigabytes, for the limits of 32-bit offsets and of launches; or minutes of work for a CPU.
     Huge,
 }
 

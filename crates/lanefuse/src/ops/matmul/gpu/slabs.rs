@@ -30,7 +30,7 @@ pub(super) struct Slabs<'a> {
 }
 
 impl<'a> Slabs<'a> {
-    /// `None` if the factors need no copies, or those would not pay. `room` is the address of
+    /// `None` if panels will do, or no slab needs copies that pay. `room` is the address of
     /// [`room_bytes`] at a cache line.
     pub(super) fn new(product: &'a Product, dtype: DType, room: usize) -> Option<Self> {
         let [rows, columns, depth] = product.sizes();
@@ -43,10 +43,9 @@ impl<'a> Slabs<'a> {
         let slab_depth = even_share(depth, staging::MOST_BYTES / (both_sides * dtype.size()))?;
         let sums = Floats::new(DType::F32, Rows::even(room, step));
         let slabs = Self { product, dtype, sums, band_rows, slab_depth };
-        let has_ragged_factor =
-            [product.a, product.b].iter().any(|it| !it.rows.is_aligned(2 * GRAIN));
-        (has_ragged_factor && slab_depth < depth && Panels::new(&slabs.slab(0, 0), dtype).is_some())
-            .then_some(slabs)
+        let last = (depth - 1) / slab_depth * slab_depth;
+        let pays = |first| Panels::new(&slabs.slab(0, first), dtype).is_some();
+        (Panels::new(product, dtype).is_none() && (pays(0) || pays(last))).then_some(slabs)
     }
 
     /// What adds to the sums of the band from row `top`, from term `first` on.
@@ -116,8 +115,8 @@ mod tests {
         assert_eq!(cuts([1024, 768, 50_304]), None);
         assert_eq!(cuts([1024, 768, 4097]), None);
         assert_eq!(cuts([8, 768, 50_257]), None);
-        assert_eq!(cuts([643, 515, 20_011]), Some([768, 10_112]));
-        assert_eq!(cuts([2700, 776, 8195]), Some([1408, 4224]));
+        assert_eq!(cuts([643, 901, 20_011]), Some([768, 6784]));
+        assert_eq!(cuts([2700, 776, 22_003]), Some([1408, 5504]));
         assert_eq!(cuts([1024, 768, 50_257]), Some([1024, 8448]));
         assert_eq!(cuts([16_384, 768, 50_257]), Some([2432, 5120]));
     }
