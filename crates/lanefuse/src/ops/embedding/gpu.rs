@@ -6,6 +6,7 @@ use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::floats::Floats;
 use crate::ops::common::gpu as common;
+use crate::ops::common::weights::blocks::PIECE_WEIGHTS;
 
 // As in the kernels.
 const THREADS: u32 = 128;
@@ -80,7 +81,9 @@ unsafe fn floats(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>
 
 unsafe fn pieces(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>) -> Result<()> {
     // SAFETY: the caller's promises are passed on.
-    unsafe { in_groups(&PIECE_KERNEL[0], DEPTH, problem, operands, launcher) }
+    unsafe {
+        in_groups(&PIECE_KERNEL[0], PIECE_WEIGHTS / GROUP_COLUMNS, problem, operands, launcher)
+    }
 }
 
 /// Each of the kernel's threads takes `depth` groups.

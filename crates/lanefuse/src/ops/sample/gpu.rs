@@ -99,13 +99,13 @@ pub(super) const SHORT: Variant<Problem> = Variant::gpu(
     "short",
     "A wave takes a row; for many short rows",
     &WAVE_KERNELS[0],
-    in_waves::<0>,
+    in_waves::<false>,
 )
 .borrowing(&LEFT_TO_PASSES)
 .accepting(|problem| top_short::is_short(problem.columns).and(has_listed_rows(problem)));
 
 pub(super) const MEDIUM: Variant<Problem> =
-    Variant::gpu("medium", "As `short`, for longer rows", &WAVE_KERNELS[1], in_waves::<1>)
+    Variant::gpu("medium", "As `short`, for longer rows", &WAVE_KERNELS[1], in_waves::<true>)
         .borrowing(&LEFT_TO_PASSES)
         .accepting(|problem| top_short::is_medium(problem.columns).and(has_listed_rows(problem)));
 
@@ -229,13 +229,15 @@ unsafe fn cluster(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     }
 }
 
-unsafe fn in_waves<const LENGTH: usize>(
+unsafe fn in_waves<const IS_MEDIUM: bool>(
     problem: &Problem,
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let (kernel, blocks) =
-        (Kernel::for_dtype(&WAVE_KERNELS[LENGTH], problem.dtype), top_short::blocks(problem.rows));
+    let (kernel, blocks) = (
+        Kernel::for_dtype(&WAVE_KERNELS[usize::from(IS_MEDIUM)], problem.dtype),
+        top_short::blocks(problem.rows),
+    );
     // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
     unsafe {
         launcher.launch(kernel, blocks, &Params::new(problem, operands))?;

@@ -55,12 +55,12 @@ pub(super) const SHORT: Variant<Problem> = Variant::gpu(
     "short",
     "A wave takes a row; for many short rows",
     &WAVE_KERNELS[0],
-    in_waves::<0>,
+    in_waves::<false>,
 )
 .accepting(|problem| top_short::is_short(problem.columns).and(has_small_k(problem)));
 
 pub(super) const MEDIUM: Variant<Problem> =
-    Variant::gpu("medium", "As `short`, for longer rows", &WAVE_KERNELS[1], in_waves::<1>)
+    Variant::gpu("medium", "As `short`, for longer rows", &WAVE_KERNELS[1], in_waves::<true>)
         .accepting(|problem| top_short::is_medium(problem.columns).and(has_small_k(problem)));
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -149,13 +149,15 @@ unsafe fn sampled(problem: &Problem, operands: &Operands, launcher: &Launcher<'_
     unsafe { launcher.launch_rows(kernel, problem.rows * parts.count as usize, params) }
 }
 
-unsafe fn in_waves<const LENGTH: usize>(
+unsafe fn in_waves<const IS_MEDIUM: bool>(
     problem: &Problem,
     operands: &Operands,
     launcher: &Launcher<'_>,
 ) -> Result<()> {
-    let (kernel, blocks) =
-        (Kernel::for_dtype(&WAVE_KERNELS[LENGTH], problem.dtype), top_short::blocks(problem.rows));
+    let (kernel, blocks) = (
+        Kernel::for_dtype(&WAVE_KERNELS[usize::from(IS_MEDIUM)], problem.dtype),
+        top_short::blocks(problem.rows),
+    );
     // SAFETY: the operands are valid for the problem, whose rows the variant accepted.
     unsafe { launcher.launch(kernel, blocks, &Params::new(problem, operands)) }
 }

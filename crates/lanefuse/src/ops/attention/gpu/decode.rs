@@ -120,9 +120,14 @@ fn has_few_tiles(problem: &Problem) -> Result<(), &'static str> {
     }
 }
 
-/// A tile is up to four query heads of one sequence that share their keys.
+/// A tile is up to so many query heads of one sequence that share their keys.
+fn tiles_of(problem: &Problem, tile_heads: usize) -> usize {
+    problem.batch * problem.kv_heads * problem.group.div_ceil(tile_heads)
+}
+
+/// The most that any variant has.
 pub(crate) fn tiles(problem: &Problem) -> usize {
-    problem.batch * problem.kv_heads * problem.group.div_ceil(TILE_HEADS)
+    tiles_of(problem, TILE_HEADS)
 }
 
 /// Keys are only split among blocks that are all resident, so this is enough for any problem.
@@ -183,8 +188,7 @@ unsafe fn launch(
             [_, true] => (Kernel::for_dtype(&WORD_KERNELS, problem.dtype), TILE_HEADS),
             _ => (Kernel::for_dtype(&HALF_WORD_KERNELS, problem.dtype), TILE_HEADS),
         };
-    let group_tiles = problem.group.div_ceil(tile_heads);
-    let tiles = problem.batch * problem.kv_heads * group_tiles;
+    let tiles = tiles_of(problem, tile_heads);
     let useful = (problem.keys / LEAST_PART_KEYS).clamp(tile_heads, MAX_SLOTS);
     let slots = (kernel.resident_blocks(operands.device.units) / tiles).clamp(1, useful);
     let params = DecodeParams {
@@ -192,7 +196,7 @@ unsafe fn launch(
         partials: operands.scratch.address,
         counters: operands.scratch.counters,
         kv_divisor: Divisor::new(problem.kv_heads),
-        group_tiles: Divisor::new(group_tiles),
+        group_tiles: Divisor::new(problem.group.div_ceil(tile_heads)),
         slots: Divisor::new(slots),
     };
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that.

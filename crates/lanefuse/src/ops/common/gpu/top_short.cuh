@@ -8,7 +8,7 @@
 namespace lf::top_short {
 
 constexpr u32 THREADS = 128, WAVES = THREADS / WAVE;
-constexpr u32 MAX_SHORT_COLUMNS = 1024, MAX_K = 128;
+constexpr u32 MAX_SHORT_COLUMNS = 1024, MAX_MEDIUM_COLUMNS = 4096, MAX_K = 128;
 // A lane's, of a chunk of a row.
 constexpr u32 LOADS = 4;
 // Below the key of any logit.
@@ -103,6 +103,7 @@ LF_DEVICE Mass scan(Short& shared, const T* logits, u32 columns, u32 k, f32 scal
 // The same. A lane's head is the best key that is left in the chunk of its number.
 template <class T>
 LF_DEVICE Mass scan(Medium& shared, const T* logits, u32 columns, u32 k, f32 scale) {
+    static_assert(MAX_MEDIUM_COLUMNS <= WAVE * Chunk::COLUMNS);
     RunningMass running = {{}, scale};
     u32 head = TAKEN;
     Chunk next(logits, columns, 0);
