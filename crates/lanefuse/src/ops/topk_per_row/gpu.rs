@@ -55,7 +55,8 @@ pub(super) const SPLIT: Variant<Problem> =
         .with_scratch(|problem, _| top_sampled::scratch(problem.rows, 0));
 
 pub(super) const MANY: Variant<Problem> =
-    Variant::gpu("many", "As `block`, for any k", &MANY_KERNELS, many)
+    Variant::gpu("many", "As `block`, for a larger k", &MANY_KERNELS, many)
+        .accepting(sorts_in_shared)
         .synchronising()
         .with_scratch(|problem, device| {
             let room = (2 * problem.k).min(problem.columns);
@@ -72,6 +73,14 @@ pub(super) const BASELINE: Variant<Problem> =
 
 fn has_small_k(problem: &Problem) -> Result<(), &'static str> {
     top_sampled::accepts(problem.most_chosen())
+}
+
+/// In scratch, the baseline's larger blocks sort faster.
+fn sorts_in_shared(problem: &Problem) -> Result<(), &'static str> {
+    match problem.order == TopKOrder::Value && problem.most_chosen() > CAPACITY {
+        true => Err("k of at most 5120, if the order is by value"),
+        false => Ok(()),
+    }
 }
 
 fn has_few_rows(problem: &Problem) -> Result<(), &'static str> {

@@ -6,7 +6,7 @@
 // - split: any number of blocks, who add theirs to one in scratch. The last to do so goes on.
 //
 // Latency bounds the last two: a sample, the pass, the hand-over and a selection, one after
-// another. `many` is `block` for any k: its list may be in scratch, and is in the order of the
+// another. `many` is `block` for a larger k: its list may be in scratch, and is in the order of the
 // columns. The baseline selects over the whole row.
 #pragma once
 
