@@ -16,12 +16,13 @@ static SOURCE: Source = Source {
     includes: &[&common::ROWS, &common::VECTORS],
 };
 
-static VECTOR_KERNELS: [Kernel; 3] =
-    Kernel::new::<Params>(&SOURCE, "add::vectors", THREADS).for_each_float();
-static INTERLEAVED_KERNELS: [Kernel; 3] =
-    Kernel::new::<Params>(&SOURCE, "add::interleaved", THREADS).for_each_float();
-static BASELINE_KERNELS: [Kernel; 3] =
-    Kernel::new::<Params>(&SOURCE, "add::baseline", THREADS).for_each_float();
+const fn family(function: &'static str) -> [Kernel; 3] {
+    Kernel::new::<Params>(&SOURCE, function, THREADS).starting_early().for_each_float()
+}
+
+static VECTOR_KERNELS: [Kernel; 3] = family("add::vectors");
+static INTERLEAVED_KERNELS: [Kernel; 3] = family("add::interleaved");
+static BASELINE_KERNELS: [Kernel; 3] = family("add::baseline");
 
 pub(super) const VECTORS: Variant<Problem> =
     Variant::gpu("vectors", "Sixteen bytes a thread", &VECTOR_KERNELS, vectors)

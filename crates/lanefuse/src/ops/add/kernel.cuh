@@ -27,6 +27,7 @@ LF_DEVICE void for_each_piece(const Params& p, Work work) {
     const u64 per_row = divide_up<u64>(p.columns, WIDTH * APART) * APART,
               all_threads = u64(block_count()) * THREADS;
     u64 piece = u64(block_index()) * THREADS + thread_index();
+    await_earlier_launches();
     for (; piece < p.rows * per_row; piece += all_threads) {
         const u32 row = p.rows == 1 ? 0 : piece / per_row;
         const u64 number = piece - row * per_row;
