@@ -47,9 +47,12 @@ pub(super) const FLOATS: Variant<Problem> =
 
 pub(super) const PIECES: Variant<Problem> =
     Variant::gpu("pieces", "As `floats`, for a table of blocks", &PIECE_KERNEL, pieces)
-        .accepting(|problem| match problem.storage.format().has_blocks() {
-            true => Ok(()),
-            false => Err("a table of blocks"),
+        .accepting(|problem| {
+            // In f32 a thread's stores lie so far apart that `vectors` is faster.
+            match problem.storage.format().has_blocks() && problem.y.dtype().size() == 2 {
+                true => Ok(()),
+                false => Err("a table of blocks, and a y of f16 or bf16"),
+            }
         })
         .borrowing(&FALLBACK);
 
