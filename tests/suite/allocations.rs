@@ -54,8 +54,9 @@ fn repeated_calls(device: &Device) -> Result<()> {
     let mut indices = Tensor::zeros(device, DType::I32, [rows, k])?;
     for variant in variants(device, "softmax_topk") {
         let op = SoftmaxTopK::new(k).variant(variant);
-        // `short` refuses whole rows.
-        let logits = logits.view().narrow(1, ..if variant == "short" { 1000 } else { columns })?;
+        // These refuse whole rows.
+        let is_for_short_rows = ["short", "medium"].contains(&variant);
+        let logits = logits.view().narrow(1, ..if is_for_short_rows { 1000 } else { columns })?;
         let mut call = || op.run_into(logits, &mut probs, &mut indices);
         assert_eq!(allocations_when_repeated(&mut call)?, 0, "softmax_topk's {variant}");
 
