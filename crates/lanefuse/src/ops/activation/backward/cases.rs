@@ -1,5 +1,7 @@
 //! What the op is checked and timed on.
 
+use std::iter::repeat_n;
+
 use super::{COLUMN_SUMS, GRAD_X, GRAD_Y, GeluBackward, PRIOR_COLUMN_SUMS, Problem, X};
 use crate::backend::DeviceInfo;
 use crate::layout::DType::{self, BF16, F16, F32};
@@ -50,6 +52,15 @@ fn repeated(kind: GeluKind, dtype: DType, [rows, columns]: [usize; 2]) -> Case {
     case.repeating(&[X, GRAD_Y], distinct, rows)
 }
 
+/// Equal terms, whose rounding errors do not cancel in the sums of columns.
+fn drifting(rows: usize) -> Case {
+    let case = Case::new(format!("f32 {rows}x4 equal terms"), move |_| {
+        let all = |value| Some(HostTensor::new(F32, &[rows, 4], repeat_n(value, 4 * rows)));
+        [all(1.0), all(0.1), None]
+    });
+    summed(case)
+}
+
 impl Checked for GeluBackward {
     fn cases() -> Vec<Case> {
         let finite = Some(FINITE);
@@ -74,6 +85,7 @@ impl Checked for GeluBackward {
         }
         cases.push(case(Tanh, finite, BF16, &[70_000, 8], Some(F32)).sized(Size::Real));
         cases.push(summed(case(Tanh, None, BF16, &[5, 1 << 21], None)).sized(Size::Real));
+        cases.push(drifting(600_001).sized(Size::Real));
         cases.push(repeated(Exact, BF16, [65_600, 65_536]).sized(Size::Huge));
         cases
     }

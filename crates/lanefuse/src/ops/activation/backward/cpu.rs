@@ -34,12 +34,11 @@ fn scratch(problem: &Problem, _: &DeviceInfo) -> ScratchSize {
 
 unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Strips>) {
     let parts = Partials::cpu_parts(problem.rows, problem.columns);
-    let job = Strips { problem: *problem, tensors: Tensors::new(problem, operands, parts) };
+    let tensors = Tensors::new(problem, operands, parts);
+    let job = |partials| Strips { problem: *problem, tensors: Tensors { partials, ..tensors } };
+    let tasks = tensors.partials.parts * problem.columns.div_ceil(STRIP);
     // SAFETY: the caller vouches for the level and the operands, and each task writes its own sums.
-    unsafe {
-        entry.run(&job, job.tensors.partials.parts * problem.columns.div_ceil(STRIP));
-        job.tensors.partials.total_on_cpu();
-    }
+    unsafe { tensors.partials.sum_on_cpu(|round| entry.run(&job(round), tasks)) }
 }
 
 struct Strips {
@@ -54,15 +53,15 @@ impl Job for Strips {
 
     #[inline(always)]
     unsafe fn run<S: Simd, T: Float>(&self, simd: S, task: usize, _thread: usize) {
-        let Self { problem: Problem { rows, columns, kind, .. }, ref tensors } = *self;
-        let (strips, parts) = (columns.div_ceil(STRIP), tensors.partials.parts);
+        let Self { problem: Problem { columns, kind, .. }, ref tensors } = *self;
+        let strips = columns.div_ceil(STRIP);
         let (part, first) = (task / strips, task % strips * STRIP);
         let (strip, sums) = (first..columns.min(first + STRIP), tensors.partials.row(0, part));
         if let Some(sums) = sums {
             // SAFETY: the strip of the part's sums is the task's own.
             unsafe { sums.add(first).write_bytes(0, strip.len()) };
         }
-        for row in part * rows / parts..(part + 1) * rows / parts {
+        for row in tensors.partials.rows_of(part) {
             let [x, grad_y, grad_x] =
                 [&tensors.x, &tensors.grad_y, &tensors.grad_x].map(|it| it.start::<T>(row));
             Columns::for_each_in(

@@ -48,7 +48,6 @@ pub(super) const BASELINE: Variant<Problem> =
 #[repr(C)]
 struct Params {
     tensors: Tensors,
-    rows: u32,
     kind: u32,
 }
 
@@ -80,12 +79,12 @@ unsafe fn launch<const IN_VECTORS: bool>(
         None => problem.rows.div_ceil(MOST_ROWS_A_THREAD).max((at_once / pieces).min(problem.rows)),
     };
     let tensors = Tensors::new(problem, operands, parts);
-    let params = Params { tensors, rows: problem.rows as u32, kind: problem.kind as u32 };
+    let (kernel, kind) = (Kernel::for_dtype(family, problem.dtype), problem.kind as u32);
+    let params = |partials| Params { tensors: Tensors { partials, ..tensors }, kind };
     let blocks = (tensors.partials.parts * pieces).div_ceil(THREADS as usize);
     // SAFETY: the operands are valid for the problem, and aligned if the kernel needs that. The
     // scratch has room for each part's sums.
     unsafe {
-        launcher.launch(Kernel::for_dtype(family, problem.dtype), blocks, &params)?;
-        tensors.partials.total_on_gpu(launcher)
+        tensors.partials.sum_on_gpu(launcher, 1, |it| launcher.launch(kernel, blocks, &params(it)))
     }
 }

@@ -16,7 +16,6 @@ struct Params {
     Rows grad_y;
     Rows grad_x;
     Partials partials;
-    u32 rows;
     GeluKind kind;
 };
 
@@ -38,8 +37,9 @@ template <class T, u32 WIDTH>
 LF_DEVICE void down_column(const Params& p, u32 part, u64 column) {
     using Own = Piece<T, WIDTH>;
     f32 sums[WIDTH] = {};
+    const u32 start = p.partials.first_row + part, end = p.partials.end_row;
     LF_NO_UNROLL
-    for (u32 row = part; row < p.rows; row += u32(p.partials.parts)) {
+    for (u32 row = start; row < end; row += u32(p.partials.parts)) {
         const Own x = Own::load(p.x.start<const T>(row) + column);
         const Own grad_y = Own::load(p.grad_y.start<const T>(row) + column);
         apply(p.kind, x, grad_y, sums).store(p.grad_x.start<T>(row) + column);

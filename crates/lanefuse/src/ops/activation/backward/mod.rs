@@ -110,7 +110,7 @@ impl Op for GeluBackward {
 impl Problem {
     /// For the sums, in up to so many parts.
     fn scratch(&self, parts: usize) -> ScratchSize {
-        Partials::scratch(self.column_sums.is_some().into(), parts.min(self.rows), self.columns)
+        Partials::scratch(self.column_sums.is_some().into(), parts, [self.rows, self.columns])
     }
 }
 
@@ -134,7 +134,7 @@ impl Tensors {
             x,
             grad_y,
             grad_x,
-            partials: Partials::new(operands, parts, problem.columns, gradients),
+            partials: Partials::new(operands, parts, [problem.rows, problem.columns], gradients),
         }
     }
 }

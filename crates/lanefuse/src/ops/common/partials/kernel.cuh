@@ -12,6 +12,10 @@ struct Partials {
     f32* sums;
     u64 columns;
     u64 parts;
+    double* carried;
+    u64 rows;
+    u64 first_row;
+    u64 end_row;
     Gradient gradients[MAX_SUMS];
 
     LF_DEVICE bool is_wanted(u32 sum) const { return gradients[sum].is_wanted(); }
@@ -28,7 +32,7 @@ struct Params {
 };
 
 LF_DEVICE void total(const Params& p) {
-    LF_SHARED f32 of_group[GROUPS][COLUMNS];
+    LF_SHARED double of_group[GROUPS][COLUMNS];
     const u32 columns = p.partials.columns, parts = p.partials.parts;
     const u32 block = p.first_block + block_index(), strips = divide_up(columns, COLUMNS);
     const u32 sum = block / strips, group = thread_index() / COLUMNS;
@@ -39,7 +43,8 @@ LF_DEVICE void total(const Params& p) {
 
     const bool is_writer = group == 0 && column < columns;
     const f32 prior = is_writer ? gradient.prior.row_of_matrix(0).load(column) : 0;
-    f32 own = 0;
+    const u64 carry = u64(sum) * columns + column;
+    double own = is_writer && p.partials.first_row > 0 ? p.partials.carried[carry] : 0;
     for (u32 first = group; first < parts && column < columns; first += GROUPS * IN_FLIGHT) {
         f32 terms[IN_FLIGHT];
         LF_UNROLL
@@ -47,15 +52,21 @@ LF_DEVICE void total(const Params& p) {
             const u32 part = first + at * GROUPS;
             terms[at] = part < parts ? p.partials.row(sum, part)[column] : 0;
         }
+        f32 batch = 0;
         LF_UNROLL
-        for (const f32 term : terms) own += term;
+        for (const f32 term : terms) batch += term;
+        own += batch;
     }
     of_group[group][place] = own;
     block_sync();
     if (!is_writer) return;
     LF_UNROLL
     for (u32 other = 1; other < GROUPS; ++other) own += of_group[other][place];
-    gradient.updated.row_of_matrix(0).store(column, prior + own);
+    if (p.partials.end_row < p.partials.rows) {
+        p.partials.carried[carry] = own;
+    } else {
+        gradient.updated.row_of_matrix(0).store(column, prior + f32(own));
+    }
 }
 
 }  // namespace partials

@@ -96,6 +96,30 @@ impl<const IS_CENTRED: bool> BackwardOp<IS_CENTRED> {
         }
     }
 
+    /// Equal rows, whose rounding errors do not cancel in the sums of columns.
+    fn drifting(rows: usize) -> Case {
+        const X_ROW: [f64; 8] = [0.5, -1.0, 2.0, 3.5, -4.0, 0.0, 1.5, -2.5];
+        let case = Case::new(format!("f32 {rows}x8 equal rows"), move |_| {
+            let repeated = |row: &[f64], shape: &[usize]| {
+                let values = row.iter().cycle().take(shape.iter().product());
+                Some(HostTensor::new(F32, shape, values.map(|&it| it as f32)))
+            };
+            let (mean, rstd) = statistics(IS_CENTRED, DEFAULT_EPS, &X_ROW);
+            [
+                repeated(&X_ROW, &[rows, 8]),
+                repeated(&[1.0], &[8]),
+                repeated(&[rstd], &[rows]),
+                repeated(&[0.1, 0.7], &[rows, 8]),
+                None,
+                repeated(&[1e4], &[8]),
+                None,
+                repeated(&[mean], &[rows]).filter(|_| IS_CENTRED),
+                None,
+            ]
+        });
+        case.with("column_sums", true)
+    }
+
     /// Rows of each length, with types and optional tensors taken in turn.
     fn edges(rows: usize, lengths: &[usize]) -> impl Iterator<Item = Case> {
         lengths.iter().enumerate().map(move |(turn, &columns)| {
@@ -122,6 +146,10 @@ impl<const IS_CENTRED: bool> Checked for BackwardOp<IS_CENTRED> {
             Self::random(F32, &[5, 16]).of(BAD).case(),
         ];
         cases.extend(Self::edges(4, &[1, 67, 264]));
+        if IS_CENTRED {
+            // A GPU as small as the simulator's sums these in more than one round.
+            cases.push(Self::random(BF16, &[515, 8]).fused().case());
+        }
 
         let lengths =
             [768, 7, 8, 776, 1023, 1024, 1032, 576, 4096, 4104, 2048, 8192, 8200, 100_003, 32_767];
@@ -130,6 +158,7 @@ impl<const IS_CENTRED: bool> Checked for BackwardOp<IS_CENTRED> {
         real.push(Self::random(F32, &[6, 1 << 20]).case());
         real.push(Self::random(BF16, &[70_000, 16]).fused().case());
         real.push(Self::random(BF16, &[3500, 768]).fused().case());
+        real.push(Self::drifting(250_001));
         cases.extend(real.into_iter().map(|case| case.sized(Size::Real)));
         if !IS_CENTRED {
             // Only this op can do without all its sums. The other has the same kernels.

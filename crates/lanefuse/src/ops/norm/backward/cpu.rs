@@ -35,12 +35,10 @@ fn scratch(problem: &Problem, _: &DeviceInfo) -> ScratchSize {
 
 unsafe fn launch(problem: &Problem, operands: &Operands, entry: EntryPoint<Parts>) {
     let parts = Partials::cpu_parts(problem.rows, problem.columns);
-    let job = Parts { problem: *problem, tensors: Tensors::new(problem, operands, parts) };
+    let tensors = Tensors::new(problem, operands, parts);
+    let job = |partials| Parts { problem: *problem, tensors: Tensors { partials, ..tensors } };
     // SAFETY: the caller vouches for the level and the operands, and each task writes its part's sums.
-    unsafe {
-        entry.run(&job, job.tensors.partials.parts);
-        job.tensors.partials.total_on_cpu();
-    }
+    unsafe { tensors.partials.sum_on_cpu(|round| entry.run(&job(round), round.parts)) }
 }
 
 struct Parts {
@@ -55,12 +53,12 @@ impl Job for Parts {
 
     #[inline(always)]
     unsafe fn run<S: Simd, T: Float>(&self, simd: S, part: usize, _thread: usize) {
-        let (Problem { rows, columns, .. }, partials) = (self.problem, &self.tensors.partials);
+        let (columns, partials) = (self.problem.columns, &self.tensors.partials);
         let sums = std::array::from_fn(|sum| partials.row(sum, part));
         // SAFETY: the caller's promises are passed on, with the task's own rows and sums.
         unsafe {
             sums.iter().flatten().for_each(|sums| sums.write_bytes(0, columns));
-            for row in part * rows / partials.parts..(part + 1) * rows / partials.parts {
+            for row in partials.rows_of(part) {
                 self.row::<S, T>(simd, row, sums);
             }
         }

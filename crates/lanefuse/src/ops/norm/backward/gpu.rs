@@ -6,7 +6,7 @@ use crate::backend::gpu::{self, Kernel, Launcher, Source};
 use crate::dispatch::{Operands, Variant};
 use crate::error::Result;
 use crate::ops::common::gpu::VECTOR_BYTES;
-use crate::ops::common::partials;
+use crate::ops::common::partials::{self, Partials};
 use crate::ops::norm::gpu::{MOST_IN_PASSES, PARTS, family};
 use crate::tensor::ScratchSize;
 
@@ -111,7 +111,6 @@ pub(super) const BASELINE: Variant<Problem> =
 #[repr(C)]
 struct Params {
     tensors: Tensors,
-    rows: u32,
     columns: u32,
     inverse_columns: f32,
     /// What the first of two passes leaves for the second.
@@ -128,11 +127,14 @@ impl Params {
     fn new(problem: &Problem, operands: &Operands, parts: usize) -> Self {
         Self {
             tensors: Tensors::new(problem, operands, parts),
-            rows: problem.rows as u32,
             columns: problem.columns as u32,
             inverse_columns: (problem.columns as f32).recip(),
             of_rows: operands.scratch.address + scratch(problem, operands.device).bytes,
         }
+    }
+
+    fn in_round(self, partials: Partials) -> Self {
+        Self { tensors: Tensors { partials, ..self.tensors }, ..self }
     }
 }
 
@@ -173,9 +175,10 @@ unsafe fn passes(problem: &Problem, operands: &Operands, launcher: &Launcher<'_>
     unsafe {
         if partials.parts > 0 {
             launcher.launch(along, problem.rows, &params)?;
-            launcher.launch(down, bands * partials.parts, &params)?;
         }
-        partials.total_on_gpu(launcher)
+        partials.sum_on_gpu(launcher, 1, |round| {
+            launcher.launch(down, bands * round.parts, &params.in_round(round))
+        })
     }
 }
 
@@ -197,9 +200,8 @@ unsafe fn launch(
     // SAFETY: the operands are valid for the problem, and regular if the kernel needs that. The
     // scratch has room for each block's sums.
     unsafe {
-        if partials.parts > 0 {
-            launcher.launch(kernel, partials.parts, &params)?;
-        }
-        partials.total_on_gpu(launcher)
+        partials.sum_on_gpu(launcher, family.teams, |round| {
+            launcher.launch(kernel, round.parts, &params.in_round(round))
+        })
     }
 }

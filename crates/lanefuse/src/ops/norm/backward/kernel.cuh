@@ -24,7 +24,6 @@ struct Params {
     Rows mean;
     Parameter weight;
     Partials partials;
-    u32 rows;
     u32 columns;
     f32 inverse_columns;
     RowTerms* of_rows;
@@ -97,7 +96,7 @@ LF_DEVICE T* even_start(const Rows& rows, u32 row) {
 
 template <class T>
 LF_DEVICE void prefetch_row(const Params& p, u32 row) {
-    if (row >= p.rows) return;
+    if (row >= u32(p.partials.end_row)) return;
     const u32 bytes = p.columns * sizeof(T);
     prefetch_span(even_start<T>(p.x, row), bytes);
     prefetch_span(even_start<T>(p.grad_y, row), bytes);
@@ -113,7 +112,8 @@ LF_DEVICE void in_registers(const Params& p) {
     LF_SHARED SharedRow<TEAM, PER_THREAD, WIDTH> shared[TEAMS];
     const u32 member = thread_index() % TEAM, team = thread_index() / TEAM;
     const u32 all_teams = block_count() * TEAMS;
-    if (member == 0) prefetch_row<T>(p, block_index() * TEAMS + team);
+    const u32 start = p.partials.first_row + block_index() * TEAMS, end = p.partials.end_row;
+    if (member == 0) prefetch_row<T>(p, start + team);
     await_earlier_launches();
     for (u32 column = thread_index(); column < p.columns; column += THREADS)
         shared[0][column] = to_bits(p.weight.at<T>(column));
@@ -121,9 +121,9 @@ LF_DEVICE void in_registers(const Params& p) {
 
     f32 sums[PIECES][WIDTH][SUMS] = {};
     LF_NO_UNROLL
-    for (u32 first = block_index() * TEAMS; first < p.rows; first += all_teams) {
+    for (u32 first = start; first < end; first += all_teams) {
         // A team with no row has no columns, but still takes part in its wave's sums.
-        const u32 row = smaller(first + team, p.rows - 1);
+        const u32 row = smaller(first + team, end - 1);
         const u32 columns = row == first + team ? p.columns : 0;
         const auto for_each_piece = [&](auto visit) {
             LF_UNROLL
@@ -133,8 +133,8 @@ LF_DEVICE void in_registers(const Params& p) {
             }
         };
         const auto load = [&](const Rows& rows, Piece<T>(&pieces)[PIECES]) {
-            const T* start = even_start<T>(rows, row);
-            for_each_piece([&](u32 piece, u32 at) { pieces[piece] = Piece<T>::load(start + at); });
+            const T* from = even_start<T>(rows, row);
+            for_each_piece([&](u32 piece, u32 at) { pieces[piece] = Piece<T>::load(from + at); });
         };
         const auto weight = [&](u32 piece, u32 at) {
             return element<f32>(shared[0].of(member, piece, at), at % 4);
@@ -191,7 +191,8 @@ LF_DEVICE void in_registers(const Params& p) {
 template <class T>
 LF_DEVICE void baseline(const Params& p) {
     constexpr u32 THREADS = 256;
-    for (u32 row = block_index(); row < p.rows; row += block_count()) {
+    const u32 start = p.partials.first_row + block_index(), end = p.partials.end_row;
+    for (u32 row = start; row < end; row += block_count()) {
         const T *x = p.x.start<const T>(row), *grad_y = p.grad_y.start<const T>(row);
         RowTerms terms = RowTerms::saved(p, row);
         terms.measure<StagedSum, THREADS>(p, [&](auto visit) {
@@ -211,7 +212,7 @@ LF_DEVICE void baseline(const Params& p) {
             for (u32 sum = 0; sum < SUMS; ++sum) {
                 if (!p.partials.is_wanted(sum)) continue;
                 f32& of_block = p.partials.row(sum, block_index())[at];
-                of_block = (row == block_index() ? 0 : of_block) + sums[sum];
+                of_block = (row == start ? 0 : of_block) + sums[sum];
             }
         }
     }

@@ -195,7 +195,7 @@ impl<const IS_CENTRED: bool> Op for BackwardOp<IS_CENTRED> {
 impl Problem {
     /// For all of the op's sums, in up to so many parts.
     fn scratch(&self, parts: usize) -> ScratchSize {
-        Partials::scratch(2 + usize::from(self.is_centred), parts.min(self.rows), self.columns)
+        Partials::scratch(2 + usize::from(self.is_centred), parts, [self.rows, self.columns])
     }
 }
 
@@ -239,7 +239,7 @@ impl Tensors {
             rstd: statistic(RSTD),
             mean,
             weight: Parameter::new(operands.tensor(WEIGHT)),
-            partials: Partials::new(operands, parts, problem.columns, gradients),
+            partials: Partials::new(operands, parts, [problem.rows, problem.columns], gradients),
         }
     }
 }

@@ -52,7 +52,7 @@ LF_DEVICE void down_columns(const Params& p) {
     f32 weights[LOADS] = {}, sums[LOADS][SUMS] = {};
     p.weight.load<T, THREADS>(first, p.columns, weights);
     LF_NO_UNROLL
-    for (u32 row = part; row < p.rows; row += parts) {
+    for (u32 row = p.partials.first_row + part; row < u32(p.partials.end_row); row += parts) {
         const auto load = [&](const Rows& rows) {
             return Batch<T, THREADS>(rows.start<const T>(row), first,
                                      rows.is_present() ? p.columns : 0);
