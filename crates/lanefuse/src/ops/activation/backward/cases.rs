@@ -79,6 +79,9 @@ impl Checked for GeluBackward {
             );
             cases.push(case(kind, Some(VAST), F32, &[2, 4], None));
             cases.push(case(kind, finite, dtype, &[3, 3, 35], Some(dtype)));
+            let ragged = [257, 509][turn];
+            cases.push(case(kind, finite, dtype, &[41, ragged], None));
+            cases.push(case(kind, finite, dtype, &[5500, ragged], Some(F32)).sized(Size::Real));
             cases.push(case(kind, finite, dtype, &[21, 24], Some(F32)));
             cases.push(summed(case(kind, finite, F32, &[8, 50_001], None)).sized(Size::Real));
             cases.push(case(kind, None, dtype, &[1000, 3072], Some(F32)).sized(Size::Real));

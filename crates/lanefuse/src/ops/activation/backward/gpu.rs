@@ -11,6 +11,7 @@ use crate::tensor::ScratchSize;
 
 /// As in the kernels.
 const THREADS: u32 = 256;
+const INTERLEAVED: usize = 32;
 const BLOCKS_PER_UNIT: u32 = 5;
 /// Each costs a thread's turn when the parts are added up.
 const MAX_PARTS: usize = 2048;
@@ -32,11 +33,12 @@ const fn family(function: &'static str) -> [Kernel; 3] {
 }
 
 static VECTOR_KERNELS: [Kernel; 3] = family("gelu_backward::vectors");
+static INTERLEAVED_KERNELS: [Kernel; 3] = family("gelu_backward::interleaved");
 static BASELINE_KERNELS: [Kernel; 3] = family("gelu_backward::baseline");
 
 pub(super) const VECTORS: Variant<Problem> =
     Variant::gpu("vectors", "Sixteen bytes a thread", &VECTOR_KERNELS, launch::<true>)
-        .borrowing(const { &[&BASELINE_KERNELS, &partials::KERNEL] })
+        .borrowing(const { &[&INTERLEAVED_KERNELS, &BASELINE_KERNELS, &partials::KERNEL] })
         .with_scratch(scratch);
 
 pub(super) const BASELINE: Variant<Problem> =
@@ -60,7 +62,7 @@ fn scratch(problem: &Problem, _: &DeviceInfo) -> ScratchSize {
     problem.scratch(MAX_PARTS)
 }
 
-/// Rows that are not whole vectors get the baseline's kernel.
+/// Few or short rows that are not whole vectors get the baseline's kernel.
 unsafe fn launch<const IN_VECTORS: bool>(
     problem: &Problem,
     operands: &Operands,
@@ -70,13 +72,23 @@ unsafe fn launch<const IN_VECTORS: bool>(
     let per_vector = VECTOR_BYTES / problem.dtype.size();
     let is_whole = problem.columns.is_multiple_of(per_vector)
         && [x, grad_y, grad_x].iter().all(|it| it.is_aligned(VECTOR_BYTES));
-    let (family, width) =
-        if IN_VECTORS && is_whole { (&VECTOR_KERNELS, per_vector) } else { (&BASELINE_KERNELS, 1) };
-    let pieces = problem.columns / width;
+    let (columns, run) = (problem.columns, per_vector * INTERLEAVED);
     let at_once = operands.device.units * (BLOCKS_PER_UNIT * THREADS) as usize;
-    let parts = match operands.get(COLUMN_SUMS) {
-        Some(_) => (at_once / pieces).clamp(1, MAX_PARTS).min(problem.rows),
-        None => problem.rows.div_ceil(MOST_ROWS_A_THREAD).max((at_once / pieces).min(problem.rows)),
+    let has_sums = operands.get(COLUMN_SUMS).is_some();
+    // Wider pieces leave more parts to add up, so with sums they need more work to pay.
+    let is_large = problem.rows * columns >= at_once * if has_sums { per_vector } else { 1 };
+    let (family, pieces) = match IN_VECTORS {
+        true if is_whole => (&VECTOR_KERNELS, columns / per_vector),
+        true if is_large && columns >= run => {
+            (&INTERLEAVED_KERNELS, columns.div_ceil(run) * INTERLEAVED)
+        }
+        _ => (&BASELINE_KERNELS, columns),
+    };
+    let parts = match has_sums {
+        true => (at_once / pieces).clamp(1, MAX_PARTS).min(problem.rows),
+        false => {
+            problem.rows.div_ceil(MOST_ROWS_A_THREAD).max((at_once / pieces).min(problem.rows))
+        }
     };
     let tensors = Tensors::new(problem, operands, parts);
     let (kernel, kind) = (Kernel::for_dtype(family, problem.dtype), problem.kind as u32);
