@@ -71,6 +71,7 @@ impl Checked for GeluBackward {
             summed(case(Tanh, None, F16, &[1], None)).with("grad_type", "f32"),
             case(Tanh, None, BF16, &[3, 8], Some(F32)).without(COLUMN_SUMS),
             summed(case(Tanh, None, F32, &[7, 2056], None)),
+            summed(case(Tanh, None, F32, &[160, 131], None)),
         ];
         for (turn, kind) in GeluKind::ALL.into_iter().enumerate() {
             let dtype = [F16, BF16][turn];

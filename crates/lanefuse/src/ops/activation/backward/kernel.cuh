@@ -1,6 +1,6 @@
-// gelu_backward. The rows are dealt in turn into parts, and a thread takes one piece of each row of
-// a part, so its columns' sums stay in its registers. Memory bandwidth bounds it. grad_x may be an
-// input.
+// gelu_backward. A launch takes one round of the rows (see partials.cuh), and deals them in turn
+// into parts. A thread takes the same few columns of each row of a part, so their sums stay in its
+// registers. Memory bandwidth bounds it. grad_x may be an input.
 #pragma once
 
 #include "activation.cuh"
@@ -64,12 +64,13 @@ struct Adjacent {
     }
 };
 
-// The same at any alignment. Neighbouring threads have neighbouring columns, which memory takes
-// together.
+// A thread's columns at any alignment. INTERLEAVED threads share a run of the row, and take its
+// columns in turn, so each of their loads is of neighbouring elements.
 template <u32 COUNT>
 struct Interleaved {
     static constexpr u32 WIDTH = COUNT, RUN = WIDTH * INTERLEAVED;
     u64 first;
+    // Fewer than WIDTH where the row ends within the run.
     u32 count;
 
     template <class T>

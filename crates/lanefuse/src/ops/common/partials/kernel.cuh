@@ -1,5 +1,8 @@
 // Adds up the partial sums of columns. They are in the cache, so its latency bounds this: a block
 // takes a few columns, and shares their parts among many threads.
+//
+// So that no f32 sum grows long, the host cuts many rows into rounds. In each, an op's kernel sums
+// the rows from first_row to end_row, and this one carries the totals on in f64.
 #pragma once
 
 #include "gradient.cuh"

@@ -2,6 +2,7 @@
 // thread keeps its columns from row to row, so their sums stay in its registers. That leaves room
 // for few rows at a time, so each team has its next row fetched into the cache meanwhile. Memory
 // bandwidth bounds it. grad_x may be an input: a thread reads each element before it writes it.
+// A launch takes one round of the rows: see partials.cuh.
 #pragma once
 
 #include "norm_parts.cuh"
